@@ -1,0 +1,1 @@
+"""An LLM gateway and agent-step runtime with Camel-compatible routes."""

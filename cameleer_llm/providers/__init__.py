@@ -1,0 +1,1 @@
+"""Provider APIs: a codec per wire format, credentials, presets and the HTTP transport."""
