@@ -10,6 +10,7 @@ from cameleer_llm.testing.simulator.rules import (
     require,
     require_fields,
     require_match,
+    require_text,
     require_unique,
 )
 from cameleer_llm.testing.simulator.steps import Fault
@@ -126,7 +127,9 @@ class Messages(Wire):
                 allow_fields(block, f"type {required} {optional}", f"{where}.{EXTRA}")
             match kind:
                 case "text":
-                    require(block["text"].strip(), f"{where}: text blocks must contain non-whitespace text")
+                    require_text(
+                        block["text"], content, f"{where}: text blocks must contain non-whitespace text"
+                    )
                 case "tool_use":
                     require_match(block["id"], "[a-zA-Z0-9_-]+", f"{where}.tool_use.id")
                     require(isinstance(block["input"], dict), f"{where}.input: Input should be a dictionary")
@@ -159,7 +162,6 @@ class Messages(Wire):
 
     def _check_call_order(self) -> None:
         waiting: list[str] = []
-        every_call: list[str] = []
         spoken = (message for message in self.body["messages"] if message["role"] != "system")
         for _, turn in groupby(spoken, lambda message: message["role"]):
             content = [block for message in turn for block in blocks(message["content"])]
@@ -168,9 +170,8 @@ class Messages(Wire):
             require(set(results) <= set(waiting), "unexpected `tool_use_id` found in `tool_result` blocks")
             _require_results(waiting, content[: len(waiting)])
             waiting = [block["id"] for block in content if block["type"] == "tool_use"]
-            every_call += waiting
+            require_unique(waiting, "`tool_use` ids must be unique")
         _require_results(waiting, [])
-        require_unique(every_call, "`tool_use` ids must be unique")
 
     def _check_cache_markers(self) -> None:
         body = self.body

@@ -15,6 +15,7 @@ from cameleer_llm.testing.simulator.rules import (
     require,
     require_match,
     require_range,
+    require_text,
     require_unique,
 )
 from cameleer_llm.testing.simulator.steps import Fault
@@ -107,7 +108,7 @@ class Converse(Wire):
                 require(message["role"] == "user", f"{where}: media are allowed only in user turns.")
             match block:
                 case {"text": text}:
-                    require(text.strip(), f"The text field in the ContentBlock object at {where} is blank.")
+                    require_text(text, content, f"The text field at {where} is blank.")
                 case {"document": document}:
                     require_match(document["name"], r"[a-zA-Z0-9 ()\[\]-]+", f"{where}.document.name")
                 case {"cachePoint": _}:

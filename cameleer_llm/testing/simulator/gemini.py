@@ -168,17 +168,18 @@ class GenerateContent(Google):
         unsigned = False
         for role, parts in turns:
             require(role in ("user", "model"), "Please use a valid role: user, model.")
-            results = [part["functionResponse"]["name"] for part in parts if "functionResponse" in part]
-            require(sorted(results) == sorted(waiting), UNANSWERED)
             calls = [part for part in parts if "functionCall" in part]
-            waiting = [part["functionCall"]["name"] for part in calls]
+            results = [part["functionResponse"]["name"] for part in parts if "functionResponse" in part]
             if calls:
-                require(
-                    previous_role == "user", "A function call turn must come immediately after a user turn."
-                )
+                # A turn of calls may carry on from another, to be answered together.
+                require(previous_role == "user" or waiting, "A function call turn must follow a user turn.")
+                waiting += [part["functionCall"]["name"] for part in calls]
                 unsigned |= not calls[0].get("thoughtSignature")
-            elif role == "user" and not results:
-                unsigned = False  # Only the calls since the user last spoke need signatures.
+            else:
+                require(sorted(results) == sorted(waiting), UNANSWERED)
+                waiting = []
+                if role == "user" and not results:
+                    unsigned = False  # Only the calls since the user last spoke need signatures.
             previous_role = role
         require(not waiting, UNANSWERED)
         require(not (unsigned and self.is_gemini_3), "Function call is missing a thought_signature.")

@@ -77,6 +77,10 @@ class Chat(OpenAI):
         self.check_sampling(effort)
         if self.gpt_version >= 5:
             require("max_tokens" not in body, "'max_tokens' is not supported. Use 'max_completion_tokens'.")
+        if self.gpt_version >= 6:
+            require("n" not in body, "Unsupported parameter: 'n' is not supported with this model.")
+        if self.model in ("gpt-5.6-luna", "gpt-6-luna", "gpt-6.3-astra"):
+            require("stop" not in body, "Unsupported parameter: 'stop' is not supported with this model.")
         require(body.get("tools") != [], "Invalid 'tools': empty array.")
         for name in ("tool_choice", "parallel_tool_calls"):
             if body.get(name) is not None:

@@ -75,8 +75,11 @@ class Responses(OpenAI):
                 f"Item with id '{item.get('id')}' not found. Items are not persisted when `store` is false.",
                 404,
             )
+            # A stored item is tied to the one that followed it, which OpenAI knows by its id.
+            is_stored = "id" in item and self.body.get("store") is not False
+            is_followed = following and following[0].get("role", "assistant") == "assistant"
             require(
-                following and following[0].get("role", "assistant") == "assistant",
+                is_followed and ("id" in following[0] or not is_stored),
                 "An item of type 'reasoning' was provided without its required following item.",
             )
 

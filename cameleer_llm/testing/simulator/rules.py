@@ -33,6 +33,11 @@ def require_range(value: Json, name: str, low: float, high: float = float("inf")
     require(value.get(name) is None or low <= value[name] <= high, f"{name}: range: {low}..{high}")
 
 
+def require_text(text: str, content: Sequence[Json], message: str) -> None:
+    """Empty text never passes; whitespace does, beside a block that is not blank."""
+    require(text and any(block.get("text", "not text").strip() for block in content), message)
+
+
 def require_unique(values: Sequence[str], message: str) -> None:
     require(len(set(values)) == len(values), message)
 
