@@ -9,14 +9,23 @@ from cameleer_llm.core.errors import ConfigError
 SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)(?::(?://)?|\Z)")
 _RAW_END = {"RAW(": re.compile(r"\)(?=&|\Z)"), "RAW{": re.compile(r"\}(?=&|\Z)")}
 
+_USER_OR_QUERY = re.compile(r"^[^/?]*@|\?.*")
+
 
 class EndpointUri(NamedTuple):
     scheme: str
     path: str
     options: dict[str, str]
 
+    @property
+    def address(self) -> str:
+        """The URI without its options or a user and password, which makes it safe to show."""
+        if self.scheme in ("http", "https"):
+            return f"{self.scheme}://{_USER_OR_QUERY.sub('', self.path)}"
+        return f"{self.scheme}:{self.path}"
+
     def __repr__(self) -> str:
-        return f"{self.scheme}:{self.path}"  # Options may hold keys.
+        return self.address
 
 
 def parse_uri(text: str) -> EndpointUri:

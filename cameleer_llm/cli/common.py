@@ -1,0 +1,38 @@
+"""The arguments and the output that several commands share."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from cameleer_llm.core.errors import ConfigError
+
+Paths = Annotated[
+    list[Path] | None, typer.Argument(help="Route files or folders; by default ./routes if there is one.")
+]
+Profile = Annotated[str | None, typer.Option(help="Also read application-PROFILE.properties (default: dev).")]
+PropertyList = Annotated[
+    list[str] | None, typer.Option("--property", "-p", metavar="NAME=VALUE", help="Set a property.")
+]
+StoreUrl = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL", help="memory: or sqlite:///FILE; by default $CAMELEER_STORE, else .cameleer/state.db."
+    ),
+]
+
+
+def route_paths(paths: list[Path] | None) -> list[Path]:
+    return paths or [folder for folder in [Path("routes")] if folder.is_dir()]
+
+
+def parse_properties(written: list[str] | None) -> dict[str, object]:
+    if any("=" not in each for each in written or ()):
+        raise ConfigError("Write --property as NAME=VALUE.")
+    return {name: value for name, _, value in (each.partition("=") for each in written or ())}
+
+
+def fail(message: str) -> NoReturn:
+    typer.secho(message, fg="red", err=True)
+    sys.exit(1)

@@ -1,0 +1,14 @@
+"""The built-in components, each imported by the first route that names its scheme.
+
+`cameleer_llm.engine.endpoints` describes the interface. Other packages add schemes through the
+`cameleer_llm.components` entry point group.
+"""
+
+_MODEL_SCHEMES = ("llm", "openai", "azure-openai", "anthropic", "gemini", "google-vertexai", "aws-bedrock")
+
+BUILT_IN = {
+    "direct": "cameleer_llm.components.direct:component",
+    "platform-http": "cameleer_llm.components.rest:platform_http",
+    "rest": "cameleer_llm.components.rest:rest",
+    **dict.fromkeys(_MODEL_SCHEMES, "cameleer_llm.components.models:component"),
+}

@@ -1,0 +1,73 @@
+"""What crosses between a message and HTTP, in either direction."""
+
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from cameleer_llm.engine import Exchange
+from cameleer_llm.engine.errors import RouteError
+from cameleer_llm.engine.values import from_json, to_text
+
+_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_OURS = re.compile(r"\s*(org\.apache\.)?camel", re.IGNORECASE)
+# These describe one connection or one encoding of the body, and are written afresh for each.
+_HOP_BY_HOP = {
+    "connection", "content-length", "content-type", "date", "expect", "host", "keep-alive",
+    "proxy-authorization", "te", "trailer", "transfer-encoding", "upgrade", "via",
+}  # fmt: skip
+_PARSED_TO_BE_SURE = 64 * 2**10
+
+
+def incoming(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """Headers or query parameters by name, a repeated one as a list, and without any Camel* name."""
+    grouped: dict[str, tuple[str, list[str]]] = {}
+    for name, value in pairs:
+        if not _OURS.match(name):
+            grouped.setdefault(name.lower(), (str(name), []))[1].append(value)
+    return {name: values if len(values) > 1 else values[0] for name, values in grouped.values()}
+
+
+def outgoing(exchange: Exchange, wanted: Callable[[str], bool]) -> list[tuple[str, str]]:
+    """The wanted headers. One that cannot be a header line, such as a map or a paragraph, is left out."""
+    lines = []
+    for name, value in exchange.headers.items():
+        if name.lower() in _HOP_BY_HOP or _OURS.match(name) or not _NAME.fullmatch(name) or not wanted(name):
+            continue
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, str | int | float) and not _CONTROL.search(text := to_text(item)):
+                lines.append((str(name), text.strip()))
+    return lines
+
+
+def content_type(exchange: Exchange, payload: bytes | None, default: str | None = None) -> str:
+    """The route's own, else the one that these very bytes came with, else what they look like."""
+    declared = to_text(exchange.headers.get("Content-Type"))
+    if _CONTROL.search(declared):
+        declared = ""
+    if declared and exchange.is_own("Content-Type"):
+        return declared
+    if default:
+        return default
+    if declared and payload and payload == exchange.received_body:
+        return declared
+    if payload and is_json(payload):
+        return "application/json"
+    return "application/octet-stream" if isinstance(exchange.body, bytes) else "text/plain; charset=utf-8"
+
+
+def is_json(payload: bytes) -> bool:
+    if payload[:64].lstrip()[:1] + payload[-64:].rstrip()[-1:] in (b"{}", b"[]"):
+        with suppress(RouteError):
+            return len(payload) > _PARSED_TO_BE_SURE or from_json(payload) is not None
+    return False
+
+
+def decoded(payload: bytes, media_type: str) -> str | bytes | None:
+    """Text where the type says that it is, and bytes otherwise."""
+    charset = re.search(r"charset=\"?([\w-]+)", media_type, re.IGNORECASE)
+    if charset or re.match(r"text/|[^;]*(json|xml|yaml|urlencoded)|\Z", media_type, re.IGNORECASE):
+        with suppress(LookupError, UnicodeError):
+            return payload.decode(charset[1] if charset else "utf-8") or None
+    return payload or None

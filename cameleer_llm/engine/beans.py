@@ -1,0 +1,147 @@
+"""Beans: Camel's own that routes commonly declare, and the user's Python objects."""
+
+import asyncio
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from cachetools import LRUCache
+from msgspec import Meta
+
+from cameleer_llm.core.errors import ConfigError, suggest
+from cameleer_llm.core.options import Options
+from cameleer_llm.engine import strategies
+from cameleer_llm.engine.exchange import Exchange, Processor
+from cameleer_llm.engine.lifecycle import Engine
+from cameleer_llm.engine.source import Node, Problems
+from cameleer_llm.engine.values import converter
+
+
+class MemoryRepository(Options, frozen=True):
+    """Idempotent keys that are forgotten at exit."""
+
+    cache_size: Annotated[int, "Keys kept; the least recently seen goes first.", Meta(ge=1)] = 1000
+
+
+class SagaService(Options, frozen=True):
+    """Accepted, and changes nothing: sagas are always kept in the store."""
+
+
+class MemoryKeys:
+    def __init__(self, size: int) -> None:
+        self.keys: LRUCache[str, bool] = LRUCache(size)
+
+
+BUILT_IN: dict[str, type[Options]] = {
+    "MemoryIdempotentRepository": MemoryRepository,
+    "InMemorySagaService": SagaService,
+    "GroupedBodyAggregationStrategy": strategies.GroupedBody,
+    "StringAggregationStrategy": strategies.JoinedText,
+    "UseLatestAggregationStrategy": strategies.UseLatest,
+    "UseOriginalAggregationStrategy": strategies.UseOriginal,
+}
+
+
+class BeanOptions(Options, frozen=True):
+    name: Annotated[str, "What routes call it."]
+    type: Annotated[str, "One of Camel's classes below, or a Python class or function as module.name."]
+
+
+def declare(node: Node, engine: Engine, problems: Problems) -> None:
+    options = node.options(BeanOptions, problems, ["properties"])
+    if options.name not in engine.beans:  # One that was given in code takes its place.
+        engine.beans[options.name] = None  # If it cannot be made, its users are not reported as well.
+        engine.beans[options.name] = create(
+            options.type, node.place.file.parent, node["properties"].plain() or {}
+        )
+
+
+def create(name: str, folder: Path, properties: dict[str, Any]) -> Any:
+    name = name.removeprefix("#class:")
+    short = name.rpartition(".")[2]
+    if short in BUILT_IN:
+        bean = BUILT_IN[short].parse(properties)
+        return MemoryKeys(bean.cache_size) if isinstance(bean, MemoryRepository) else bean
+    if name.startswith(("org.apache.camel.", "java.")):
+        hint = (
+            "Leave the repository out: keys go to the store."
+            if "Repository" in short
+            else suggest(short, BUILT_IN)
+        )
+        raise ConfigError(f"The Java class '{short}' is not supported. {hint}")
+    sys.path += [path for path in {str(folder.resolve()), str(Path.cwd())} if path not in sys.path]
+    try:
+        found = pkgutil.resolve_name(name)
+        return found(**properties) if isinstance(found, type) or properties else found
+    except Exception as error:
+        raise ConfigError(f"Cannot make a bean of '{name}': {type(error).__name__}: {error}") from error
+
+
+def find(reference: str, engine: Engine, folder: Path) -> Any:
+    """`name`, `#name`, `#bean:name` or `#class:module.name`."""
+    if reference.startswith("#class:"):
+        return create(reference, folder, {})
+    name = reference.removeprefix("#bean:").removeprefix("#")
+    if name not in engine.beans:
+        raise ConfigError(f"There is no bean '{name}'. {suggest(name, engine.beans)}")
+    if engine.beans[name] is None:
+        raise ConfigError(Problems.UNKNOWN)
+    return engine.beans[name]
+
+
+def method_of(bean: Any, method: str | None) -> Callable[..., Any]:
+    public = [
+        name for name in dir(bean) if not name.startswith("_") and inspect.isroutine(getattr(bean, name))
+    ]
+    if method is None and callable(bean):
+        return bean  # type: ignore[no-any-return]
+    if method is None and len(public) == 1:
+        method = public[0]
+    if method not in public:
+        problem = f"The bean has no method '{method}'." if method else "Name the bean's 'method'."
+        raise ConfigError(f"{problem} {suggest(method or '', public)}")
+    return getattr(bean, method)  # type: ignore[no-any-return]
+
+
+_BY_NAME: dict[str, Callable[[Exchange], Any]] = {
+    "exchange": lambda exchange: exchange,
+    "headers": lambda exchange: exchange.headers,
+    "properties": lambda exchange: exchange.properties,
+    "variables": lambda exchange: exchange.variables,
+}
+
+
+def caller(function: Callable[..., Any]) -> Processor:
+    """Calls a function with the parts of the exchange that it names. Its result, if any, is the body."""
+    parameters = inspect.signature(function).parameters.values()
+    others = [each for each in parameters if each.name not in _BY_NAME and each.kind is not each.VAR_KEYWORD]
+    if any(each.default is each.empty and each.kind is not each.VAR_POSITIONAL for each in others[1:]):
+        raise ConfigError(
+            f"A bean takes the body, and any of: {', '.join(_BY_NAME)}. Not '{others[1].name}'."
+        )
+    readers = {each.name: _BY_NAME[each.name] for each in parameters if each.name in _BY_NAME}
+    body_goes_first = bool(others) and others[0] is next(iter(parameters))
+    annotation = getattr(others[0].annotation, "__name__", others[0].annotation) if others else None
+    convert = converter(annotation if annotation in ("str", "bytes", "int", "float", "dict") else "Object")
+    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    is_async |= inspect.isasyncgenfunction(function)
+
+    async def call(exchange: Exchange) -> None:
+        body = convert(await exchange.read_body())
+        named = {name: read(exchange) for name, read in readers.items()}
+        if others and not body_goes_first:
+            named[others[0].name] = body
+        bound = partial(function, *[body] * body_goes_first, **named)
+        exchange.unit.has_effects = True
+        result = bound() if is_async else await asyncio.to_thread(bound)
+        if inspect.isawaitable(result):
+            result = await result
+        if result is not None:
+            exchange.body = result
+        exchange.adopt_stream()
+
+    return call

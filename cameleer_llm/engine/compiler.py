@@ -1,0 +1,309 @@
+"""Turns the nodes of a route into closures. Whatever can be parsed or looked up is, once, here."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+from msgspec import structs
+
+from cameleer_llm.core.errors import ConfigError, suggest
+from cameleer_llm.core.options import Options, plain_name
+from cameleer_llm.core.uri import parse_uri
+from cameleer_llm.engine import languages
+from cameleer_llm.engine.dynamic import UriTemplate
+from cameleer_llm.engine.endpoints import Endpoint, Endpoints, Target
+from cameleer_llm.engine.errors import JAVA_NAMES, Kind, kind_named
+from cameleer_llm.engine.exchange import Exchange, Processor
+from cameleer_llm.engine.languages import LANGUAGES, Compiled, LanguageOptions
+from cameleer_llm.engine.languages.scanning import Parts
+from cameleer_llm.engine.languages.simple import Simple, constant
+from cameleer_llm.engine.lifecycle import Engine
+from cameleer_llm.engine.source import Node, OptionsT, Place, Problems, read_resource
+from cameleer_llm.engine.values import converter, crunch, is_true
+
+Expression = Callable[[Exchange], Awaitable[Any]]
+
+EXPRESSION = ("expression", *LANGUAGES, *languages.UNSUPPORTED)
+"""The keys under which a step's expression may be written."""
+URI = ("uri", "parameters")
+
+UNSUPPORTED_STEPS = (
+    "claimCheck", "dynamicRouter", "intercept", "interceptFrom", "interceptSendToEndpoint", "kamelet",
+    "pausable", "policy", "resequence", "resumable", "rollback", "sample", "script", "serviceCall",
+    "setExchangePattern", "threads", "tokenizer", "transacted", "transformDataType",
+)  # fmt: skip
+
+
+class StepKind(NamedTuple):
+    build: Callable[[Node, Any, "Compiler"], Processor]
+    options: type[Options]
+    children: tuple[str, ...]
+    """The keys that the step reads itself."""
+    shorthand: str | None
+    """The key that a bare string stands for."""
+    guarded: bool
+    """Whether the route's error handler wraps it."""
+
+
+STEPS: dict[str, StepKind] = {}
+Build = Callable[[Node, OptionsT, "Compiler"], Processor]
+
+
+def step(
+    name: str, options: type[OptionsT], *children: str, shorthand: str | None = None, guarded: bool = True
+) -> Callable[[Build[OptionsT]], Build[OptionsT]]:
+    """Registers the function that compiles a step. Its docstring goes into the reference."""
+
+    def register(build: Build[OptionsT]) -> Build[OptionsT]:
+        STEPS[name] = StepKind(build, options, children, shorthand, guarded)
+        return build
+
+    return register
+
+
+async def nothing(exchange: Exchange) -> None:
+    """An empty pipeline. It also stands in for whatever did not compile, and then never runs."""
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """A method records a mistake in `problems` and carries on, so that one pass finds them all."""
+
+    endpoints: Endpoints
+    problems: Problems
+    route_name: str = ""
+    """Stays the same when other routes are added, so the store can use it."""
+    guard: Callable[[Processor], Processor] = lambda processor: processor
+    """Wraps a step in the route's error handler."""
+    used: list[tuple[Place, Endpoint]] = field(default_factory=list)
+    late_checks: list[tuple[Place, Callable[[], object]]] = field(default_factory=list)
+    thrown: set[Kind] = field(default_factory=set)
+
+    @property
+    def engine(self) -> Engine:
+        return self.endpoints.engine
+
+    def unguarded(self) -> Self:
+        return replace(self, guard=lambda processor: processor)
+
+    def options(self, node: Node, kind: type[OptionsT], *children: str) -> OptionsT:
+        return node.options(kind, self.problems, children)
+
+    def step(self, item: Node) -> Processor:
+        with self.problems.at(item.place):
+            node = item.only_entry()
+            node.choose("step", STEPS, UNSUPPORTED_STEPS)
+            kind = STEPS[node.name]
+            if kind.shorthand:
+                node = node.spelled_out(kind.shorthand)
+            try:
+                processor = kind.build(node, self.options(node, kind.options, *kind.children), self)
+            except ConfigError:
+                if isinstance(node.value, dict):
+                    self.pipeline(node["steps"])  # Only to find its mistakes too.
+                raise
+            return self.guard(processor) if kind.guarded else processor
+        return nothing
+
+    def steps(self, node: Node) -> list[Processor]:
+        with self.problems.at(node.place):
+            return [self.step(item) for item in _attach_clauses(node.items)]
+        return []
+
+    def pipeline(self, node: Node) -> Processor:
+        steps = self.steps(node)
+        if len(steps) == 1:
+            return steps[0]
+
+        async def run_steps(exchange: Exchange) -> None:
+            for run in steps:
+                await run(exchange)
+                if exchange.stopped:
+                    return
+
+        return run_steps
+
+    def language(self, holder: Node) -> tuple[Node, LanguageOptions]:
+        """The language that a step, or a key such as `onWhen`, holds, in any of Camel's spellings."""
+        outer = holder
+        if "expression" in holder:
+            holder = holder["expression"]
+            if isinstance(holder.value, str):
+                raise holder.problem(f'Name the language, as in simple: "{holder.value}".')
+        written = [node for node in holder.entries.values() if node.name in EXPRESSION or holder is not outer]
+        if len(written) != 1:
+            raise holder.problem(f"'{outer.name}' needs one expression, such as simple: or constant:.")
+        (node,) = written
+        node.choose("language", LANGUAGES, languages.UNSUPPORTED)
+        node = node.spelled_out("token" if node.name == "tokenize" else "expression")
+        options = self.options(node, LANGUAGES[node.name][0])
+        text = options.expression
+        if text.startswith("resource:"):
+            text = read_resource(text, node.place.file.parent)
+        if options.trim:
+            text = text.strip() + "\n" * (node["expression"].quoted and text.endswith("\n"))
+        return node, structs.replace(options, expression=text)
+
+    def compile(self, holder: Node, *, is_predicate: bool = False) -> tuple[Expression, Compiled]:
+        parser, compiled = Simple(self.engine), Compiled(constant(None))
+        convert: Callable[[Any], Any] | None = is_true if is_predicate else None
+        with self.problems.at(holder.place):
+            node, options = self.language(holder)
+            with self.problems.at(node.place):
+                compiled = LANGUAGES[node.name][1](options, parser, is_predicate)
+                if options.result_type and not is_predicate:
+                    convert = converter(options.result_type)
+        return _evaluator(compiled, parser, convert), compiled
+
+    def expression(self, holder: Node) -> Expression:
+        return self.compile(holder)[0]
+
+    def predicate(self, holder: Node) -> Expression:
+        return self.compile(holder, is_predicate=True)[0]
+
+    def clause(self, holder: Node, key: str, *, is_predicate: bool = True) -> Expression | None:
+        """The expression under an optional key, such as `onWhen`. A bare value is a constant."""
+        if key not in holder:
+            return None
+        node = holder[key].spelled_out("simple" if "${" in str(holder[key].value) else "constant")
+        self.options(node, Options, *EXPRESSION)
+        return self.compile(node, is_predicate=is_predicate)[0]
+
+    def template(self, node: Node) -> Expression:
+        """An option whose text is Simple, such as a log's message."""
+        parser, compute = Simple(self.engine), constant(None)
+        with self.problems.at(node.place):
+            compute = parser.expression(node.text)
+        return _evaluator(Compiled(compute), parser, None)
+
+    def uri_text(self, node: Node) -> tuple[str, dict[str, str]]:
+        """The `uri` of a node, with a path that was given as a parameter, and the other `parameters`."""
+        node = node.spelled_out("uri")
+        text = node.require("uri").text.strip()
+        if Problems.UNKNOWN in text:
+            raise ConfigError(text)
+        parameters = dict(_flatten(node["parameters"]))
+        scheme, _, path = text.partition(":")
+        if not path and parameters and "${" not in scheme:
+            names = self.endpoints.component(scheme).path.split(":")
+            keys = {plain_name(key): key for key in parameters}
+            given = [parameters.pop(keys[name]) for name in map(plain_name, names) if name in keys]
+            text = ":".join([scheme, *given]).replace(f"{scheme}:{scheme}://", f"{scheme}://")
+        return text, parameters
+
+    def target(self, node: Node) -> Target:
+        text, parameters = self.uri_text(node)
+        uri = parse_uri(text)
+        if "${" in uri.path:
+            raise ConfigError(f"'{uri}' has ${{...}} in its path, which only 'toD' fills in.")
+        return Target(uri._replace(options=uri.options | parameters), node.place.file.parent)
+
+    def producer(self, node: Node) -> Processor:
+        """For a URI written as a string, or as `uri` with `parameters`."""
+        with self.problems.at(node["uri"].place if isinstance(node.value, dict) else node.place):
+            return self.producer_for(self.target(node), node.place)
+        return nothing
+
+    def producer_for(self, target: Target, place: Place) -> Processor:
+        endpoint, producer = self.endpoints.producer(target)
+        self.used.append((place, endpoint))
+        return producer
+
+    def targets(
+        self, node: Node, *, allow_options: bool, delimiter: str | None = None, polled: bool = False
+    ) -> Callable[[Exchange], Awaitable[list[Target]]]:
+        """The endpoints that a step works out for each message, from its `uri` or its expression."""
+        parser, compute = Simple(self.engine), constant([])
+        with self.problems.at(node.place):
+            folder = node.place.file.parent
+            compute = template = UriTemplate(
+                self._uri_parts(node, parser), folder, delimiter=delimiter, allow_options=allow_options
+            )
+            for scheme in template.schemes:
+                self.endpoints.component(scheme)
+            for target in template.static:
+                endpoint, _ = (self.endpoints.poller if polled else self.endpoints.producer)(target)
+                self.used.append((node.place, endpoint))
+        return _evaluator(Compiled(compute), parser, None)
+
+    def _uri_parts(self, node: Node, parser: Simple) -> Parts:
+        if "uri" in node:
+            text, parameters = self.uri_text(node)
+            parts = parser.parts(text)
+            has_query = any("?" in part for part in parts if isinstance(part, str))
+            for position, (name, value) in enumerate(parameters.items()):
+                parts.append(f"{'&' if has_query or position else '?'}{name}=")
+                parts += [_percent(part) if isinstance(part, str) else part for part in parser.parts(value)]
+            return parts
+        language, options = self.language(node)
+        if Problems.UNKNOWN in options.expression:
+            raise ConfigError(options.expression)
+        if language.name == "constant":
+            return [options.expression]
+        if language.name == "simple":
+            return parser.parts(options.expression)
+        return [LANGUAGES[language.name][1](options, parser, False).compute]
+
+    def exception_kinds(self, node: Node) -> list[Kind]:
+        kinds = []
+        for item in [node] if isinstance(node.value, str) else node.items:
+            with self.problems.at(item.place):
+                kinds.append(kind_named(item.text))
+                self.late_checks.append((item.place, partial(self._check_raised, kinds[-1])))
+        return kinds
+
+    def _check_raised(self, kind: Kind) -> None:
+        if isinstance(kind, str) and kind not in JAVA_NAMES.values() and kind not in self.thrown:
+            hint = suggest(kind, [*JAVA_NAMES.values(), "ModelError"])
+            hint = (
+                hint if hint.startswith("Did") else "Name a Python class in full, as in package.module.Class."
+            )
+            raise ConfigError(f"Nothing here can raise '{kind}'. {hint}")
+
+
+def _evaluator(compiled: Compiled, parser: Simple, convert: Callable[[Any], Any] | None) -> Expression:
+    compute, reads_body, parses_body = compiled.compute, parser.reads_body, compiled.parses_body
+
+    async def evaluate(exchange: Exchange) -> Any:
+        if reads_body:
+            await exchange.read_body()
+        value = await crunch(lambda _: compute(exchange), exchange.body) if parses_body else compute(exchange)
+        return convert(value) if convert else value
+
+    return evaluate
+
+
+def _percent(text: str) -> str:
+    return text.replace("%", "%25").replace("&", "%26").replace("RAW", "%52AW")
+
+
+def _flatten(node: Node, prefix: str = "") -> Iterable[tuple[str, str]]:
+    """`parameters` as a URI would hold them: a map gives dotted names, and a list is joined by commas."""
+    for name, child in node.entries.items():
+        if isinstance(child.value, dict):
+            yield from _flatten(child, f"{prefix}{name}.")
+        elif isinstance(child.value, list):
+            yield prefix + name, ",".join(item.text for item in child.value)
+        elif child.value is not None:
+            is_raw = child.value[:4] + child.value[-1:] in ("RAW()", "RAW{}")
+            yield prefix + name, child.value[4:-1] if is_raw else child.value
+
+
+_CLAUSES = {"doCatch": "doTry", "doFinally": "doTry", "onFallback": "circuitBreaker"}
+
+
+def _attach_clauses(items: list[Node]) -> list[Node]:
+    """Camel also takes doCatch, doFinally and onFallback as steps after their block. Moves them inside it."""
+    steps: list[Node] = []
+    for item in items:
+        name = next(iter(item.value), "") if isinstance(item.value, dict) else ""
+        if name not in _CLAUSES:
+            steps.append(item)
+        elif steps and isinstance(steps[-1].value, dict) and _CLAUSES[name] in steps[-1]:
+            block = steps[-1].only_entry()
+            inside = replace(block["steps"], value=[*block["steps"].items, item])
+            steps[-1] = steps[-1].with_entries(block.with_entries(inside))
+        else:
+            raise item.problem(f"'{name}' belongs inside a '{_CLAUSES[name]}'.")
+    return steps

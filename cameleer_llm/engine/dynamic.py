@@ -1,0 +1,114 @@
+"""URIs with message data in them. Each is parsed before the data goes in, so data cannot change its shape."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.core.uri import EndpointUri, parse_query, parse_uri
+from cameleer_llm.engine.endpoints import Target
+from cameleer_llm.engine.errors import RouteError
+from cameleer_llm.engine.exchange import Exchange
+from cameleer_llm.engine.languages.scanning import Compute, Parts
+from cameleer_llm.engine.values import to_list, to_text
+
+Targets = Callable[[Exchange], list[Target]]
+
+# While the URI is parsed, each function is a number between two private-use characters.
+_SLOT = re.compile("\ue000(\\d+)\ue001")
+_HTTP = re.compile(r"https?:(?://)?(?P<host>[^/]*)(?P<path>/.*)?", re.DOTALL)
+
+
+class UriTemplate:
+    """The endpoints that a `toD`, `enrich` or `recipientList` names: one, or several around a delimiter."""
+
+    def __init__(self, parts: Parts, folder: Path, *, delimiter: str | None, allow_options: bool) -> None:
+        self._functions: list[Compute] = []
+        self._folder, self._delimiter, self._allow_options = folder, delimiter, allow_options
+        text = "".join(part if isinstance(part, str) else self._slot(part) for part in parts)
+        self._uris: list[tuple[str, dict[str, str]]] = []
+        self.static: list[Target] = []
+        """Those that hold no data, and so can be built at load."""
+        self.schemes: list[str] = []
+        for written in text.split(delimiter) if delimiter else [text]:
+            address, _, query = written.strip().partition("?")
+            options = parse_query(query)
+            if any(_SLOT.search(name) for name in options):
+                raise ConfigError("Message data can be an option's value, but not its name.")
+            if not _SLOT.search(written):
+                self.static.append(Target(parse_uri(written), folder))
+            elif not _SLOT.search(address.partition(":")[0]):
+                self.schemes.append(parse_uri(address).scheme)
+            self._uris.append((address, options))
+
+    def _slot(self, function: Compute) -> str:
+        self._functions.append(function)
+        return f"\ue000{len(self._functions) - 1}\ue001"
+
+    def __call__(self, exchange: Exchange) -> list[Target]:
+        values = [function(exchange) for function in self._functions]
+        targets = []
+        for address, written in self._uris:
+            options = {
+                name: _SLOT.sub(lambda m: to_text(values[int(m[1])]), v) for name, v in written.items()
+            }
+            data = frozenset(value for name, value in options.items() if value != written[name])
+            if whole := _SLOT.fullmatch(address):
+                uris = [self._from_data(text) for text in self._listed(values[int(whole[1])])]
+            else:
+                uris = [parse_uri(_fill_address(address, values))]
+            targets += [
+                Target(
+                    uri._replace(options=uri.options | options),
+                    self._folder,
+                    data.union(uri.options.values()),
+                )
+                for uri in uris
+            ]
+        return targets
+
+    def _listed(self, value: Any) -> list[str]:
+        if not self._delimiter:
+            return [to_text(value)]
+        return [text for item in to_list(value, self._delimiter) if (text := to_text(item).strip())]
+
+    def _from_data(self, text: str) -> EndpointUri:
+        """The route has let the message choose the endpoint, but not how it is configured."""
+        address, mark, query = text.strip().partition("?")
+        if self._allow_options or not query:
+            return parse_uri(text)
+        uri = parse_uri(address)
+        if _HTTP.fullmatch(address):
+            return uri._replace(path=uri.path + mark + query)  # For the back end, not for the component.
+        raise _refusal(f"add options to {uri}. If the route builds that text itself, set allowOptions: true")
+
+
+def _fill_address(address: str, values: list[Any]) -> str:
+    filled = ""
+    for position, piece in enumerate(_SLOT.split(address)):
+        filled += _fit(to_text(values[int(piece)]), filled) if position % 2 else piece
+    return filled
+
+
+def _fit(value: str, before: str) -> str:
+    """The value as it may stand after that much of an address."""
+    if any(not segment.strip(". ") and "." in segment for segment in re.split(r"[/\\]", value)):
+        raise _refusal("put . or .. in a path")
+    http = _HTTP.fullmatch(before)
+    if http and http["path"]:
+        return quote(value, safe="")
+    if http and http["host"] and value[:1] in ("/", ""):
+        return quote(value, safe="/")
+    if http and (http["host"][-1:].isalnum() or not re.fullmatch(r"[\w.:-]+", value)):
+        raise _refusal("change a URL's host, except as a whole name or after a dot, dash or colon")
+    if "?" in value:
+        raise _refusal("add options to a URI")
+    if not http and before.rstrip("/").endswith(":") and re.match(r"[/\\]|\w:|\Z", value):
+        raise _refusal("make a path absolute or empty")
+    return value
+
+
+def _refusal(what: str) -> RouteError:
+    return RouteError("IllegalArgumentException", f"Message data cannot {what}.", status=400)

@@ -1,0 +1,203 @@
+"""The exchange: one message on its way through the routes."""
+
+import logging
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from typing import Any, Self
+
+from multidict import CIMultiDict
+
+from cameleer_llm.engine.errors import BodyTooLarge
+from cameleer_llm.engine.values import MAX_BODY_BYTES, to_text
+
+log = logging.getLogger("cameleer")
+
+Processor = Callable[["Exchange"], Awaitable[None]]
+"""What every step, route and producer compiles to."""
+Ending = Callable[[BaseException | None], Awaitable[None]]
+
+
+class Unit:
+    """Camel's unit of work: what an exchange shares with the copies that it waits for."""
+
+    __slots__ = ("_endings", "dead_lettered", "has_effects", "has_outside_data")
+
+    def __init__(self) -> None:
+        self.has_effects = False
+        """Once true, a caller who hangs up no longer cancels the exchange."""
+        self.has_outside_data = False
+        """Once true, invalid data is no longer sure to be the caller's fault."""
+        self.dead_lettered = False
+        self._endings: list[Ending] = []
+
+    def at_end(self, ending: Ending) -> None:
+        """Calls `ending` with the failure or None, newest first."""
+        self._endings.append(ending)
+
+    async def end(self, failure: BaseException | None) -> None:
+        self.has_effects = True  # Cleaning up must not be cut short.
+        while self._endings:
+            try:
+                await self._endings.pop()(failure)
+            except Exception:
+                log.exception("Cleaning up after an exchange failed")
+
+
+class TextStream:
+    """A body that is still arriving. It remembers what has come, so the whole can follow the parts."""
+
+    def __init__(self, source: AsyncIterator[str]) -> None:
+        self._source = source
+        self._chunks: list[str] = []
+        self._size = 0
+        self._failure: BaseException | None = None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> str:
+        if self._failure:  # A second reader must not mistake a broken stream for a short one.
+            raise self._failure
+        try:
+            chunk = await anext(self._source)
+            self._size += len(chunk)
+            if self._size > MAX_BODY_BYTES:
+                raise BodyTooLarge("The streamed body", MAX_BODY_BYTES)
+        except Exception as failure:
+            self._failure = failure
+            raise
+        self._chunks.append(chunk)
+        return chunk
+
+    async def read(self) -> str:
+        async for _ in self:
+            pass
+        return "".join(self._chunks)
+
+    async def aclose(self) -> None:
+        if close := getattr(self._source, "aclose", None):
+            await close()
+
+
+class Exchange:
+    __slots__ = (
+        "_id", "body", "claims", "depth", "exhausted", "expects_reply", "handling", "headers", "original",
+        "properties", "received", "received_body", "route_id", "saga", "scope", "stopped", "unit",
+        "variables", "writes",
+    )  # fmt: skip
+
+    def __init__(
+        self, body: Any = None, headers: Mapping[str, Any] | None = None, *, unit: Unit | None = None
+    ) -> None:
+        self.body = body
+        self.headers: CIMultiDict[Any] = CIMultiDict(headers or ())
+        self.properties: dict[str, Any] = {}
+        self.variables: dict[str, Any] = {}
+        self.unit = unit or Unit()
+        self.expects_reply = False
+        """Camel's InOut: someone waits for the result."""
+        self.route_id = ""
+        self.depth = 0
+        """How many routes it is inside."""
+        self.stopped = False
+        """No further step runs: a `stop`, or a failure that was handled."""
+        self.exhausted: BaseException | None = None
+        """The failure that an error handler has given up on, so that no outer one tries again."""
+        self.handling: tuple[object, ...] = ()
+        """The failure handlers that it is inside. None of them is entered twice."""
+        self.original: Exchange | None = None
+        """The message as it came in, kept if an error handler asks for it."""
+        self.received: Mapping[str, Any] = {}
+        """The headers from an HTTP caller or back end, by lower-case name. Replaced, never edited."""
+        self.received_body: bytes | None = None
+        self.saga: Any = None
+        self.claims: tuple[Any, ...] = ()
+        """The idempotent keys that it is inside."""
+        self.scope: str | None = None
+        """Names the saga or tool call that it is inside, for `next_write`."""
+        self.writes = 0
+        self._id = ""
+
+    @property
+    def id(self) -> str:
+        self._id = self._id or uuid.uuid4().hex
+        return self._id
+
+    @property
+    def exception(self) -> BaseException | None:
+        """The failure that was last caught or handled."""
+        return self.properties.get("CamelExceptionCaught")
+
+    @property
+    def failure_handled(self) -> bool:
+        return self.stopped and "CamelFailureHandled" in self.properties
+
+    async def read_body(self) -> Any:
+        """The body as a plain value: a streamed one is read to its end and joined."""
+        if type(self.body) is TextStream:
+            self.body = await self.body.read()
+        return self.body
+
+    async def read_text(self) -> str:
+        return to_text(await self.read_body())
+
+    def adopt_stream(self) -> None:
+        """Takes charge of a body that a producer has left streaming, so that it is always closed."""
+        if hasattr(self.body, "__anext__") and type(self.body) is not TextStream:
+            stream = self.body = TextStream(self.body)
+            self.unit.at_end(lambda _: stream.aclose())
+
+    def set_header(self, name: str, value: Any) -> None:
+        """Sets a header as the route's own, even if a caller sent that very value."""
+        self.headers[name] = value
+        if self.received and name.lower() in self.received:
+            self.received = {key: held for key, held in self.received.items() if key != name.lower()}
+
+    def is_own(self, name: str) -> bool:
+        """Whether a route set this header, rather than an HTTP caller or back end."""
+        return name in self.headers and self.headers[name] is not self.received.get(name.lower(), self)
+
+    def receive(self, headers: Iterable[tuple[str, Any]]) -> None:
+        """Adds headers from outside, which never replace the route's own."""
+        accepted = [(name, value) for name, value in headers if not self.is_own(name)]
+        self.headers.update(accepted)
+        self.received = {**self.received, **{name.lower(): value for name, value in accepted}}
+
+    def next_write(self) -> str | None:
+        """A name for the next effect in this scope. A redelivered step gets the same names again."""
+        if self.scope is None:
+            return None
+        self.writes += 1
+        return f"{self.scope}.{self.writes}"
+
+    def snapshot(self) -> "Exchange":
+        """The message as it is now. The body object is shared, since no step edits one in place."""
+        copy = Exchange(unit=self.unit)
+        copy.take(self)
+        copy.route_id, copy.depth, copy.original = self.route_id, self.depth, self.original
+        copy.handling, copy.expects_reply = self.handling, self.expects_reply
+        copy.saga, copy.claims, copy.scope, copy.writes = self.saga, self.claims, self.scope, self.writes
+        return copy
+
+    def branch(self) -> "Exchange":
+        """A copy that this exchange waits for."""
+        copy = self.snapshot()
+        copy.scope, copy.writes = self.next_write(), 0
+        return copy
+
+    async def detach(self) -> "Exchange":
+        """A copy with a life of its own."""
+        await self.read_body()
+        copy = self.branch()
+        copy.unit, copy.saga, copy.claims, copy.original = Unit(), None, (), None
+        copy.expects_reply = False
+        return copy
+
+    def take_message(self, other: "Exchange") -> None:
+        self.body, self.headers = other.body, other.headers.copy()
+        self.received, self.received_body = other.received, other.received_body
+
+    def take(self, other: "Exchange") -> None:
+        """Takes over another exchange's message, properties and variables."""
+        self.take_message(other)
+        self.properties, self.variables = other.properties.copy(), other.variables.copy()

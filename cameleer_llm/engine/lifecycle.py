@@ -1,0 +1,159 @@
+"""The running engine: what its routes share, the work in progress, and how it starts and drains."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from cameleer_llm.core.errors import ConfigError, ModelError
+from cameleer_llm.engine.errors import RouteError, describe
+from cameleer_llm.engine.exchange import Exchange, Processor
+from cameleer_llm.engine.properties import MainSettings, Properties
+from cameleer_llm.store import Store
+
+log = logging.getLogger("cameleer")
+
+T = TypeVar("T")
+Hook = Callable[[], Awaitable[object]]
+
+
+@dataclass(frozen=True)
+class Route:
+    id: str
+    process: Processor
+    """Runs the route's steps on an exchange. A consumer passes it to `Engine.deliver`."""
+
+
+class Engine:
+    def __init__(self, properties: Properties, store: Store) -> None:
+        self.properties = properties
+        self.store = store
+        self.routes: dict[str, Route] = {}
+        self.beans: dict[str, Any] = {}
+        self.variables: dict[str, Any] = {}
+        """The global:, route: and group: variables."""
+        self.keeps_originals = False
+        """Whether any route asks for useOriginalMessage."""
+        self.finished = asyncio.Event()
+        """Set when a limit in camel.main.* has been reached."""
+        self._settings = MainSettings()
+        self._shared: dict[object, Any] = {}
+        self._sources: list[Callable[[], Coroutine[Any, Any, None]]] = []
+        self._source_tasks: list[asyncio.Task[None]] = []
+        self._flushes: list[Callable[[], object]] = []
+        self._start_hooks: list[Hook] = []
+        self._stop_hooks = AsyncExitStack()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._in_flight = 0
+        self._delivered = 0
+
+    def shared(self, make: Callable[["Engine"], T]) -> T:
+        """The one object that `make` builds for this engine, such as a connection pool."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        found: T = self._shared[make]
+        return found
+
+    def add_source(self, loop: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Runs a loop that brings in messages, from the start until shutdown begins."""
+        self._sources.append(loop)
+
+    def on_start(self, hook: Hook) -> None:
+        self._start_hooks.append(hook)
+
+    def on_drain(self, flush: Callable[[], object]) -> None:
+        """Calls `flush` whenever shutdown finds no work left, so that it can spawn what it held back."""
+        self._flushes.append(flush)
+
+    def on_stop(self, hook: Hook) -> None:
+        self._stop_hooks.push_async_callback(hook)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Starts background work that shutdown waits for."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def run(self, process: Processor, exchange: Exchange) -> None:
+        """Takes an exchange through its whole life. Its failure is the caller's to deal with."""
+        self._in_flight += 1
+        failure = None
+        try:
+            await process(exchange)
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            try:
+                await exchange.unit.end(failure)
+            finally:
+                self._in_flight -= 1
+
+    async def attempt(self, process: Processor, exchange: Exchange) -> Exception | None:
+        """Like `run`, for when no one is waiting to catch a failure: it is logged and returned."""
+        try:
+            await self.run(process, exchange)
+        except Exception as error:
+            expected = isinstance(error, RouteError | ModelError | ConfigError | OSError)
+            message = "Exchange %s failed in route %s: %s"
+            log.error(message, exchange.id, exchange.route_id, describe(error), exc_info=not expected)
+            return error
+        return None
+
+    async def deliver(self, process: Processor, exchange: Exchange) -> Exception | None:
+        """Attempts a message from outside. Shutdown may cancel its source, but the message goes on."""
+        failure = await asyncio.shield(self.spawn(self.attempt(process, exchange)))
+        self.count_message()
+        return failure
+
+    def count_message(self) -> None:
+        self._delivered += 1
+        if self._delivered == self._settings.duration_max_messages:
+            self.stop_sources()
+
+    async def start(self) -> None:
+        for hook in self._start_hooks:
+            await hook()
+        self._settings = self.properties.settings(MainSettings)
+        self._source_tasks = [asyncio.create_task(_watched(loop())) for loop in self._sources]
+        if seconds := self._settings.duration_max_seconds:
+            asyncio.get_running_loop().call_later(seconds, self.stop_sources)
+
+    def stop_sources(self) -> None:
+        self.finished.set()
+        for task in self._source_tasks:
+            task.cancel()
+
+    async def stop(self) -> None:
+        self.stop_sources()
+        try:
+            async with asyncio.timeout(self._settings.shutdown_timeout):
+                await asyncio.gather(*self._source_tasks, return_exceptions=True)
+                await self._drain()
+        except TimeoutError:
+            log.warning("Shutdown timed out with %d exchange(s) unfinished", self._in_flight)
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self._stop_hooks.aclose()
+            await self.store.close()
+
+    async def _drain(self) -> None:
+        while True:
+            while self._in_flight or self._tasks:
+                await asyncio.sleep(0.01)
+            for flush in self._flushes:
+                flush()
+            if not self._tasks:
+                return
+
+
+async def _watched(source: Coroutine[Any, Any, None]) -> None:
+    try:
+        await source
+    except Exception:
+        log.exception("A route's source has stopped")

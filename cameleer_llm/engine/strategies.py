@@ -1,0 +1,80 @@
+"""Aggregation strategies: how split, multicast, enrich and aggregate make one message of several."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from cameleer_llm.core.options import Options
+from cameleer_llm.engine.exchange import Exchange
+from cameleer_llm.engine.values import to_text
+
+
+class Strategy(Options, frozen=True):
+    """Folds exchanges into a state, which starts as None. Each `add` takes constant time."""
+
+    async def add(self, state: Any, exchange: Exchange) -> Any:
+        raise NotImplementedError
+
+    def result(self, state: Any) -> Exchange | None:
+        """None leaves the original message as it is."""
+        return state  # type: ignore[no-any-return]
+
+
+class UseLatest(Strategy, frozen=True):
+    """The last message."""
+
+    async def add(self, state: Any, exchange: Exchange) -> Exchange:
+        return exchange
+
+
+class UseOriginal(Strategy, frozen=True):
+    """The message from before the step."""
+
+    async def add(self, state: Any, exchange: Exchange) -> None:
+        return None
+
+
+class GroupedBody(Strategy, frozen=True):
+    """The first message, with a list of all the bodies."""
+
+    async def add(self, state: tuple[Exchange, list[Any]] | None, exchange: Exchange) -> Any:
+        state = state or (exchange, [])
+        if (body := await exchange.read_body()) is not None:
+            state[1].append(body)
+        return state
+
+    def result(self, state: tuple[Exchange, list[Any]]) -> Exchange:
+        first, bodies = state
+        first.body = self.combine(bodies)
+        return first
+
+    def combine(self, bodies: list[Any]) -> Any:
+        return bodies
+
+
+class JoinedText(GroupedBody, frozen=True):
+    """The first message, with all the bodies as one text."""
+
+    delimiter: Annotated[str, "What goes between them."] = ""
+
+    def combine(self, bodies: list[Any]) -> str:
+        return self.delimiter.join(map(to_text, bodies))
+
+
+@dataclass(frozen=True)
+class PythonStrategy:
+    """The first message, with `combine(body so far, next body)`. The body so far starts as None."""
+
+    combine: Callable[[Any, Any], Any]
+
+    async def add(self, state: Exchange | None, exchange: Exchange) -> Exchange:
+        bodies = state and state.body, await exchange.read_body()
+        state = state or exchange
+        is_async = inspect.iscoroutinefunction(self.combine)
+        state.body = await (self.combine(*bodies) if is_async else asyncio.to_thread(self.combine, *bodies))
+        return state
+
+    def result(self, state: Exchange) -> Exchange:
+        return state

@@ -1,0 +1,65 @@
+"""Listening on a port, and letting the requests in progress finish."""
+
+import asyncio
+import math
+import os
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+
+from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.engine.properties import MainSettings, ServerSettings
+from cameleer_llm.runtime import Runtime
+from cameleer_llm.server.access import is_loopback
+from cameleer_llm.server.app import create_app
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # Signals are for the program around it, which has more to drain than requests.
+
+
+def _bind(settings: ServerSettings) -> socket.socket:
+    if not is_loopback(settings.host):
+        raise ConfigError(f"With no keys, the server listens on loopback only, not on {settings.host}.")
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise ConfigError(
+            f"Cannot listen on port {settings.port}: {reason}. Choose another with --port."
+        ) from None
+
+
+@asynccontextmanager
+async def listening(runtime: Runtime) -> AsyncIterator[str]:
+    """Starts the runtime and serves it, and gives the base URL. If the port is taken, no route starts."""
+    await asyncio.to_thread(runtime.load)
+    properties = runtime.engine.properties
+    with _bind(properties.settings(ServerSettings)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        host, port = listener.getsockname()[:2]
+        async with runtime:
+            config = uvicorn.Config(
+                create_app(runtime),
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                log_level="warning",
+                access_log=False,
+                server_header=False,
+                proxy_headers=False,
+                timeout_graceful_shutdown=math.ceil(properties.settings(MainSettings).shutdown_timeout),
+            )
+            server = _Server(config)
+            serving = asyncio.create_task(server.serve([listener]))
+            try:
+                yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+            finally:
+                runtime.engine.stop_sources()
+                server.should_exit = True
+                await serving

@@ -1,0 +1,221 @@
+"""An HTTP request as an exchange, and the exchange as the reply."""
+
+import asyncio
+import itertools
+import math
+import re
+import socket
+from collections import defaultdict
+from contextlib import suppress
+from http import HTTPStatus
+from urllib.parse import parse_qsl
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from cameleer_llm.components import wire
+from cameleer_llm.components.rest import PATH_PARAMETER, HttpRoute
+from cameleer_llm.core.errors import ModelError
+from cameleer_llm.engine import Exchange
+from cameleer_llm.engine.errors import RouteError
+from cameleer_llm.engine.exchange import TextStream
+from cameleer_llm.engine.lifecycle import Engine
+from cameleer_llm.engine.properties import ServerSettings
+from cameleer_llm.engine.values import crunch, from_json, name_matcher, to_bytes, to_int, to_json
+from cameleer_llm.store import StoreError
+
+MAX_PARAMETERS = 1000
+
+# A route keeps its working data in headers, so only those with an HTTP header's kind of name are returned.
+_FOR_THE_CALLER = re.compile(r".+-.+|age|allow|etag|expires|link|location|pragma|refresh|vary", re.IGNORECASE)
+_FOR_A_BACK_END = re.compile(r".*(authorization|key|token|secret|password)(-.*)?|user-agent", re.IGNORECASE)
+
+
+def starlette_routes(served: list[HttpRoute], engine: Engine) -> list[Route]:
+    """Exact paths are tried first, then those with parameters, then the prefixes from the longest."""
+    by_path: dict[str, dict[str, Handler]] = defaultdict(dict)
+    for each in sorted(served, key=lambda each: (each.is_prefix, each.path.count("{"), -len(each.path))):
+        numbers = itertools.count()
+        path = PATH_PARAMETER.sub(lambda _, numbers=numbers: f"{{p{next(numbers)}}}", each.path)  # type: ignore[misc]
+        for pattern in [path, path.rstrip("/") + "/{below:path}"][: 1 + each.is_prefix]:
+            by_path[pattern] |= dict.fromkeys(each.methods, Handler(each, engine))
+    return [Route(path, ByMethod(handlers), methods=list(handlers)) for path, handlers in by_path.items()]
+
+
+class ByMethod:
+    def __init__(self, handlers: dict[str, "Handler"]) -> None:
+        self._handlers = handlers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        handler = self._handlers.get(scope["method"]) or self._handlers["GET"]  # It answers HEAD too.
+        with suppress(ClientDisconnect):
+            await handler.answer(Request(scope, receive), send)
+
+
+class Handler:
+    def __init__(self, served: HttpRoute, engine: Engine) -> None:
+        self._served, self._options, self._engine = served, served.options, engine
+        self._path_names = PATH_PARAMETER.findall(served.path)
+        self._is_asked_for = name_matcher(served.options.reply_headers)
+        self._max_body = engine.properties.settings(ServerSettings).max_body_size
+
+    async def answer(self, request: Request, send: Send) -> None:
+        exchange = await self._exchange(request)
+        reply_began = False
+
+        async def process(exchange: Exchange) -> None:
+            nonlocal reply_began
+            await self._served.route.process(exchange)
+            if isinstance(exchange.body, TextStream) and self._options.binding_mode != "json":
+                stream = exchange.body
+                first = await anext(stream, "")  # A failure up to here can still have its own status.
+                start = {"type": "http.response.start", **self._head(exchange, None)}
+                reply_began = True
+                await send(start)
+                await send({"type": "http.response.body", "body": first.encode(), "more_body": True})
+                async for chunk in stream:
+                    await send({"type": "http.response.body", "body": chunk.encode(), "more_body": True})
+                payload = b""
+            else:
+                payload = self._payload(await exchange.read_body())
+                start = {"type": "http.response.start", **self._head(exchange, payload)}
+                payload = b"" if start["status"] in (204, 304) else payload
+                reply_began = True
+                await send(start)
+            exchange.unit.has_effects = True  # The last byte looks like a hang-up to the watcher.
+            await send({"type": "http.response.body", "body": payload})
+
+        work = self._engine.spawn(self._engine.attempt(process, exchange))
+        watcher = asyncio.create_task(_cancel_on_hang_up(request, work, exchange))
+        await asyncio.wait([work])
+        watcher.cancel()
+        self._engine.count_message()
+        # Once a stream has begun, the server breaks the connection, so that a cut reply does not look whole.
+        if not work.cancelled() and (failure := work.result()) and not reply_began:
+            await _failure_reply(failure, exchange)(request.scope, request.receive, send)
+
+    async def _exchange(self, request: Request) -> Exchange:
+        media_type = request.headers.get("content-type", "")
+        payload = await self._read(request)
+        exchange = Exchange(wire.decoded(payload, media_type))
+        exchange.expects_reply, exchange.received_body = True, payload
+        query = request.scope["query_string"].decode("latin-1")
+        parameters = _parameters(query)
+        if "urlencoded" in media_type and isinstance(exchange.body, str) and exchange.body[0] not in "{[":
+            parameters += _parameters(exchange.body)
+        path_values = (request.path_params[f"p{number}"] for number in range(len(self._path_names)))
+        exchange.headers.update(zip(self._path_names, path_values, strict=True))
+        exchange.receive(wire.incoming(request.headers.items()).items())
+        exchange.receive(
+            wire.incoming(pair for pair in parameters if pair[0].lower() != "content-type").items()
+        )
+        exchange.receive([
+            ("CamelHttpMethod", request.method),
+            ("CamelHttpPath", request.scope["path"]),
+            ("CamelHttpUri", request.scope["path"] + (query and f"?{query}")),
+            ("CamelHttpUrl", str(request.url).partition("?")[0]),
+            *[(name, query) for name in ("CamelHttpQuery", "CamelHttpRawQuery") if query],
+        ])  # fmt: skip
+        exchange.receive(
+            (name, v) for name, v in self._options.default.items() if name not in exchange.headers
+        )
+        if self._options.client_request_validation:
+            self._validate(exchange, media_type)
+        if self._options.binding_mode == "json" or (
+            self._options.binding_mode == "auto" and "json" in media_type
+        ):
+            try:
+                exchange.body = await crunch(from_json, exchange.body)
+            except RouteError as error:
+                raise HTTPException(400, str(error)) from None
+        return exchange
+
+    async def _read(self, request: Request) -> bytes:
+        too_large = HTTPException(413, f"The body is larger than the limit of {self._max_body:,} bytes.")
+        if int(request.headers.get("content-length", 0)) > self._max_body:
+            raise too_large
+        payload = bytearray()
+        async for chunk in request.stream():
+            payload += chunk
+            if len(payload) > self._max_body:
+                raise too_large
+        return bytes(payload)
+
+    def _validate(self, exchange: Exchange, media_type: str) -> None:
+        consumes = self._options.consumes
+        if consumes and exchange.body and not name_matcher(consumes)(media_type.partition(";")[0].strip()):
+            raise HTTPException(415, f"The Content-Type must be {' or '.join(consumes)}.")
+        present = {"body": exchange.body}
+        missing = [
+            name for name in self._options.required if present.get(name, exchange.headers.get(name)) is None
+        ]
+        if missing:
+            raise HTTPException(400, f"The request is missing: {', '.join(missing)}.")
+
+    def _payload(self, body: object) -> bytes:
+        if self._options.binding_mode == "json" and isinstance(body, str) and not wire.is_json(body.encode()):
+            return to_json(body)
+        return to_bytes(body)
+
+    def _head(self, exchange: Exchange, payload: bytes | None) -> dict[str, object]:
+        """The status and the headers. A streamed reply has no payload yet."""
+        status = to_int(exchange.headers.get("CamelHttpResponseCode") or (204 if payload == b"" else 200))
+        if not 200 <= status <= 599:
+            raise RouteError("IllegalArgumentException", f"CamelHttpResponseCode cannot be {status}.")
+
+        def wanted(name: str) -> bool:
+            is_usual = _FOR_THE_CALLER.fullmatch(name) and not _FOR_A_BACK_END.fullmatch(name)
+            return self._is_asked_for(name) or bool(is_usual and exchange.is_own(name))
+
+        headers = wire.outgoing(exchange, wanted)
+        if status not in (204, 304):
+            default = self._options.produces or (
+                "application/json" if self._options.binding_mode == "json" else None
+            )
+            headers.append(("content-type", wire.content_type(exchange, payload, default)))
+            headers += [] if payload is None else [("content-length", str(len(payload)))]
+        return {
+            "status": status,
+            "headers": [(name.lower().encode(), value.encode()) for name, value in headers],
+        }
+
+
+def _parameters(query: str) -> list[tuple[str, str]]:
+    try:
+        return parse_qsl(query, keep_blank_values=True, max_num_fields=MAX_PARAMETERS)
+    except ValueError:
+        raise HTTPException(400, f"There are over {MAX_PARAMETERS:,} parameters.") from None
+
+
+async def _cancel_on_hang_up(
+    request: Request, work: asyncio.Task[Exception | None], exchange: Exchange
+) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    if not exchange.unit.has_effects:
+        work.cancel()
+
+
+def _failure_reply(failure: Exception, exchange: Exchange) -> Response:
+    """A status and an id to find in the log. The failure's own text may hold anything, so it stays there."""
+    status, headers = 500, {}
+    match failure:
+        case RouteError(status=400) if exchange.unit.has_outside_data:
+            status = 502
+        case RouteError():
+            status = failure.status
+        case ModelError(status=429):
+            status = 429
+            headers = {"retry-after": str(math.ceil(failure.retry_after))} if failure.retry_after else {}
+        case ModelError(kind="timeout") | ModelError(status=408 | 504) | TimeoutError():
+            status = 504
+        case ModelError(status=400 | 413 | 422):
+            status = 400
+        case ModelError() | ConnectionError() | socket.gaierror():
+            status = 502
+        case StoreError():
+            status = 503
+    return JSONResponse({"error": HTTPStatus(status).phrase, "exchangeId": exchange.id}, status, headers)

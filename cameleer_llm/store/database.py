@@ -1,0 +1,125 @@
+"""Opening the store, and running transactions on it off the event loop."""
+
+import asyncio
+import os
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.store.schema import MIGRATIONS
+
+DEFAULT_URL = "sqlite:///.cameleer/state.db"
+BUSY_SECONDS = 30
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class StoreError(Exception):
+    """The store could not be opened, read or written."""
+
+
+class Transaction:
+    """All that a query may know of the database."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self.now = time.time()
+        """The store's clock, which every lease is measured by."""
+
+    def change(self, sql: str, *values: object) -> int:
+        """Returns the number of rows changed."""
+        return self._connection.execute(sql, values).rowcount
+
+    def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        return self._connection.execute(sql, values).fetchall()
+
+
+class Store:
+    """Nothing is opened or created before the first transaction."""
+
+    def __init__(self, url: str | None = None) -> None:
+        url = url or os.environ.get("CAMELEER_STORE") or DEFAULT_URL
+        if url != "memory:" and not (url.startswith("sqlite:///") and url.removeprefix("sqlite:///")):
+            raise ConfigError(
+                f"The store '{url.partition(':')[0]}:' is not supported. "
+                "Write memory:, sqlite:///relative.db or sqlite:////absolute.db."
+            )
+        self.file = None if url == "memory:" else Path(url.removeprefix("sqlite:///")).absolute()
+        self._connection: sqlite3.Connection | None = None
+        self._thread = ThreadPoolExecutor(1, "cameleer-store")
+
+    @property
+    def exists(self) -> bool:
+        return self._connection is not None or (self.file is not None and self.file.exists())
+
+    async def run(
+        self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Runs `query` as one transaction, which is on disk when this returns."""
+        return await asyncio.wrap_future(
+            self._thread.submit(self._run, lambda tx: query(tx, *args, **kwargs))
+        )
+
+    async def close(self) -> None:
+        if self._connection:
+            await asyncio.wrap_future(self._thread.submit(self._connection.close))
+        self._thread.shutdown(wait=False)
+
+    def _run(self, query: Callable[[Transaction], T]) -> T:
+        try:
+            self._connection = self._connection or self._open()
+            return _transact(self._connection, query)
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(f"The store {self.file or 'in memory'} failed: {error}.") from None
+
+    def _open(self) -> sqlite3.Connection:
+        if self.file:
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            if not self.file.exists():
+                self.file.touch(0o600)  # It holds message data.
+        connection = sqlite3.connect(self.file or ":memory:", timeout=BUSY_SECONDS, isolation_level=None)
+        try:
+            _use_write_ahead_log(connection)
+            connection.execute("PRAGMA synchronous = FULL")
+            _transact(connection, self._migrate)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _migrate(self, tx: Transaction) -> None:
+        tx.change("CREATE TABLE IF NOT EXISTS store_format (version INTEGER PRIMARY KEY)")
+        [(version,)] = tx.rows("SELECT COALESCE(MAX(version), 0) FROM store_format")
+        if version > len(MIGRATIONS):
+            raise StoreError(
+                f"The store {self.file} has format {version}, and this release reads up to "
+                f"{len(MIGRATIONS)}. Upgrade cameleer-llm."
+            )
+        for number, statements in enumerate(MIGRATIONS[version:], version + 1):
+            for statement in statements:
+                tx.change(statement)
+            tx.change("INSERT INTO store_format (version) VALUES (?)", number)
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    # SQLite does not wait for this one lock, which processes that open a new file together contend for.
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _transact(connection: sqlite3.Connection, query: Callable[[Transaction], T]) -> T:
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        return query(Transaction(connection))
