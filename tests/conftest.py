@@ -1,10 +1,16 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
 
+from cameleer_llm.testing import Simulator
+
 # No test may look for cloud credentials on the network.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
+AMBIENT = re.compile(
+    r"(?i)_API_KEY$|_PROXY$|^HF_TOKEN$|^(AZURE|GOOGLE)_|^AWS_(?!EC2_)|^CAMELEER_(CONFIG|STORE)$"
+)
 
 
 @pytest.fixture(scope="session")
@@ -14,3 +20,17 @@ def shared():
     if not folder:
         pytest.skip("CAMELEER_SHARED does not name the folder of recordings and Camel routes")
     return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def no_ambient_settings(monkeypatch):
+    """A developer's own keys, proxy and config must not reach a test."""
+    for name in list(os.environ):
+        if AMBIENT.search(name):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def sim():
+    with Simulator() as simulator:
+        yield simulator

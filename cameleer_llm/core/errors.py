@@ -3,10 +3,83 @@
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Literal
+
+import msgspec
+
+Kind = Literal[
+    "invalid_request",
+    "context_overflow",
+    "content_filter",
+    "authentication",
+    "quota",
+    "rate_limit",
+    "provider",
+    "timeout",
+    "connection",
+    "bad_reply",
+    "invalid_output",
+]
 
 
 class ConfigError(ValueError):
     """Something the user wrote cannot work: a URI, an option, a file."""
+
+
+class Attempt(msgspec.Struct, frozen=True):
+    """One failed try at one model."""
+
+    model: str
+    kind: Kind
+    message: str
+    status: int | None = None
+    request_id: str | None = None
+
+    def __str__(self) -> str:
+        status = f" answered {self.status}" if self.status else ""
+        request_id = f" (request id {self.request_id})" if self.request_id else ""
+        return f"{self.model}{status}: {self.message}{request_id}"
+
+
+class ModelError(Exception):
+    """A model call failed. The fields describe the last attempt, and `attempts` lists them all."""
+
+    def __init__(
+        self,
+        message: str,
+        kind: Kind = "provider",
+        *,
+        status: int | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        request_id: str | None = None,
+        body: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.kind = kind
+        self.status = status
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.request_id = request_id
+        self.body = body
+        self.attempts: tuple[Attempt, ...] = ()
+
+    def __str__(self) -> str:
+        if len(self.attempts) < 2:
+            return str(self.attempts[0]) if self.attempts else self.message
+        lines = (f"  {number}. {attempt}" for number, attempt in enumerate(self.attempts, 1))
+        return "\n".join([f"All {len(self.attempts)} attempts failed:", *lines])
+
+
+def invalid_request(message: str) -> ModelError:
+    """A request that is refused here, because the provider would refuse or misread it."""
+    return ModelError(message, "invalid_request", status=400)
+
+
+def bad_reply(message: str) -> ModelError:
+    """A reply that is cut, empty or not in the provider's format. Another try may be whole."""
+    return ModelError(message, "bad_reply", retryable=True)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -24,5 +97,5 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise ConfigError(
-            f"{purpose} needs the '{extra}' extra. In the cameleer-llm checkout, run: pip install '.[{extra}]'"
+            f"{purpose} needs the '{extra}' extra. In the project's checkout, run: pip install '.[{extra}]'"
         ) from error

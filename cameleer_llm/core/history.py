@@ -1,0 +1,96 @@
+"""Fits a conversation to the provider that is about to read it. The stored history is never changed."""
+
+import hashlib
+import re
+from collections.abc import Container, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from cameleer_llm.core.messages import Document, Image, Message, Part, Text, ToolCall, ToolResult
+
+
+def adapt_history(
+    messages: Sequence[Message], issuers: Container[str], fit_id: re.Pattern[str]
+) -> list[Message]:
+    """Drops what was signed by anyone but `issuers`, and renames call ids that the reader would refuse.
+
+    Each message depends only on those before it, so the result is a stable prefix as the history grows.
+    """
+    adapted = []
+    renamed: dict[str, str] = {}
+    taken: set[str] = set()
+
+    def fit(call: ToolCall, own: bool) -> ToolCall:
+        new_id = call.id
+        # Some providers use the same ids on every turn, and others refuse a repeat.
+        while not own and (new_id in taken or not fit_id.fullmatch(new_id)):
+            new_id = hashlib.sha256(f"{len(taken)} {new_id}".encode()).hexdigest()[:9]
+        taken.add(new_id)
+        if new_id == call.id:
+            renamed.pop(call.id, None)
+            return call
+        renamed[call.id] = new_id
+        return replace(call, id=new_id)
+
+    for message in messages:
+        if message.role == "assistant":
+            own = message.issuer in issuers
+            if not own and message.issuer is not None:
+                message = Message("assistant", tuple(_portable(message.parts)), name=message.name)
+            if not message.parts:
+                continue
+            if len(message.parts) > 1 or not isinstance(message.parts[0], Text):
+                parts = [fit(part, own) if isinstance(part, ToolCall) else part for part in message.parts]
+                message = Message("assistant", tuple(parts), message.issuer, message.name)
+        elif renamed and message.role == "tool":
+            results = [
+                replace(part, call_id=renamed.get(part.call_id, part.call_id))
+                for part in message.parts
+                if isinstance(part, ToolResult)
+            ]
+            message = replace(message, parts=tuple(results))
+        adapted.append(message)
+    return adapted
+
+
+def _portable(parts: Sequence[Part]) -> Iterator[Part]:
+    # Foreign reasoning is not carried over as text: that can make the next model refuse.
+    for part in parts:
+        if isinstance(part, ToolCall) or (isinstance(part, Text) and part.text):
+            yield part if part.opaque is None else replace(part, opaque=None)
+
+
+def lift_result_media(messages: Sequence[Message]) -> list[Message]:
+    """For formats whose tool results hold only text: their media follows in one user message.
+
+    It comes after all of a turn's results, so that calls and results stay adjacent.
+    """
+    lifted: list[Message] = []
+    media: list[Part] = []
+    for message in messages:
+        if message.role == "tool":
+            message = _without_media(message, media)
+        elif media:
+            lifted.append(Message("user", tuple(media)))
+            media = []
+        lifted.append(message)
+    return [*lifted, Message("user", tuple(media))] if media else lifted
+
+
+def _without_media(message: Message, media: list[Part]) -> Message:
+    results = list(message.parts)
+    for position, result in enumerate(message.parts):
+        if isinstance(result, ToolResult) and (
+            attached := [part for part in result.content if isinstance(part, Image | Document)]
+        ):
+            media += [Text(f"From tool call {result.call_id}:"), *attached]
+            text = result.text or "The result is attached in the next message."
+            results[position] = replace(result, content=(Text(text),))
+    return replace(message, parts=tuple(results)) if media else message
+
+
+def opened_by_user(messages: Sequence[Message]) -> Sequence[Message]:
+    """For formats in which the assistant may not speak first."""
+    if messages and messages[0].role == "assistant":
+        return [Message.user("(The conversation begins.)"), *messages]
+    return messages

@@ -1,0 +1,76 @@
+"""What a caller asks for, before any provider is chosen."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from cameleer_llm.core.errors import invalid_request
+from cameleer_llm.core.messages import Json, Message, plain_value
+from cameleer_llm.core.output import Output
+
+_encoder = msgspec.json.Encoder(enc_hook=plain_value)
+
+
+def to_json(value: object) -> bytes:
+    try:
+        return _encoder.encode(value)
+    except (TypeError, UnicodeEncodeError, RecursionError) as error:
+        raise invalid_request(f"The request cannot be sent: {error}") from None
+
+
+class ToolSpec(msgspec.Struct, frozen=True):
+    """A function that the model may call."""
+
+    name: str
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+    cache_control: Json | None = None
+
+    @property
+    def schema(self) -> Json:
+        """For formats that need a schema even from a function with no parameters."""
+        return self.parameters or {"type": "object", "properties": {}}
+
+
+class Call(msgspec.Struct, kw_only=True, dict=True):
+    """What the policies need of any request."""
+
+    stream: bool = False
+    scope: str = ""
+    """Callers in different scopes never share a cached or coalesced answer."""
+
+    @cached_property
+    def key(self) -> bytes:
+        """Equal for requests that send the same thing to one endpoint, streamed or not."""
+        # The fields left out are listed, so that a field added later is covered.
+        names = (name for name in self.__struct_fields__ if name not in ("stream", "translate"))
+        values = [getattr(self, name) for name in names]
+        sent = [value.identity if isinstance(value, Output) else value for value in values]
+        return hashlib.sha256(to_json(sent)).digest()
+
+
+class Request(Call):
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    builtin_tools: Sequence[Json] = ()
+    """Tools that the provider runs itself, in its own format."""
+    output: Output | None = None
+    settings: dict[str, Any] = {}
+    """`CallOptions` that override the endpoint's."""
+
+
+class NativeRequest(Call):
+    """A body already in a wire format. It is parsed only if it has to go out in another."""
+
+    wire_format: str
+    fields: dict[str, msgspec.Raw]
+    translate: Callable[[], Request]
+
+
+class EmbeddingRequest(Call):
+    texts: Sequence[str]
+    dimensions: int | None = None

@@ -1,0 +1,42 @@
+"""One background loop for all sync callers. It keeps their connections, and works in a notebook."""
+
+import asyncio
+import atexit
+import os
+import threading
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# By process id: a forked child inherits the parent's loop, but not the thread that runs it.
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+
+
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    future = asyncio.run_coroutine_threadsafe(work, _loops.get(os.getpid()) or _start_loop())
+    try:
+        return future.result()
+    except BaseException:
+        future.cancel()  # After Ctrl-C, the call must not go on in the background.
+        raise
+
+
+def background_loop() -> asyncio.AbstractEventLoop | None:
+    return _loops.get(os.getpid())
+
+
+def _start_loop() -> asyncio.AbstractEventLoop:
+    new = asyncio.new_event_loop()
+    loop = _loops.setdefault(os.getpid(), new)
+    if loop is new:
+        threading.Thread(target=loop.run_forever, name="cameleer-sync", daemon=True).start()
+    else:
+        new.close()  # Another thread was first.
+    return loop
+
+
+@atexit.register
+def _close_connections() -> None:
+    if loop := background_loop():
+        run_blocking(loop.shutdown_asyncgens())

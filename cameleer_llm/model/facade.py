@@ -1,0 +1,111 @@
+import asyncio
+import os
+from collections.abc import Iterable
+from typing import Any, Self
+
+from cameleer_llm.config import Config, load_config
+from cameleer_llm.core.errors import invalid_request
+from cameleer_llm.core.model_options import ModelOptions
+from cameleer_llm.core.options import read_options
+from cameleer_llm.core.output import output_for_schema
+from cameleer_llm.core.reply import Embeddings, Reply
+from cameleer_llm.core.request import EmbeddingRequest
+from cameleer_llm.model.blocking import background_loop, run_blocking
+from cameleer_llm.model.inputs import Conversation, Tools, build_request
+from cameleer_llm.model.pipeline import Pipeline
+from cameleer_llm.model.streams import ModelStream, SyncModelStream
+from cameleer_llm.providers.target import Endpoint, read_endpoint
+
+
+class Model:
+    """A model, named as `provider/model` or by an endpoint URI. Keywords are the URI's options in snake_case.
+
+    A mistake in the name or an option raises ConfigError. Every failed call raises ModelError.
+    """
+
+    def __init__(
+        self,
+        name: str | Endpoint,
+        /,
+        *,
+        config: Config | str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> None:
+        endpoint = read_endpoint(name) if isinstance(name, str) else name
+        self.pipeline = Pipeline(
+            endpoint.under(read_options(ModelOptions, options, in_uri=False)),
+            config if isinstance(config, Config) else load_config(config),
+        )
+        schema = self.pipeline.options.json_schema
+        self._default_output = output_for_schema(schema, "camel_schema") if schema else None
+
+    async def complete(
+        self,
+        messages: Conversation,
+        *,
+        system: str | None = None,
+        tools: Tools | None = None,
+        output: Any = None,
+        **options: Any,
+    ) -> Reply:
+        """One whole reply. `output` is a type or a JSON Schema; `options` are those of `CallOptions`."""
+        request = build_request(messages, system, tools, output, self._default_output, options, stream=False)
+        stream = await self.pipeline.chat.open(request)
+        return stream.result or await stream.whole()
+
+    def stream(
+        self,
+        messages: Conversation,
+        *,
+        system: str | None = None,
+        tools: Tools | None = None,
+        output: Any = None,
+        **options: Any,
+    ) -> ModelStream:
+        """The same call, streamed: `async with model.stream(...) as stream`."""
+        request = build_request(messages, system, tools, output, self._default_output, options, stream=True)
+        return ModelStream(self.pipeline.chat, request)
+
+    async def embed(self, texts: str | Iterable[str], *, dimensions: int | None = None) -> Embeddings:
+        """A vector for each text. However many there are, they go in batches that the provider takes."""
+        texts = [texts] if isinstance(texts, str) else list(texts)
+        for position, text in enumerate(texts):
+            if not isinstance(text, str) or not text:
+                raise invalid_request(f"texts[{position}] is {'empty' if text == '' else 'not text'}.")
+        if not texts:
+            return Embeddings([], charged=0.0)
+        return await (await self.pipeline.embeddings.open(EmbeddingRequest(texts, dimensions))).whole()
+
+    def complete_sync(self, messages: Conversation, **arguments: Any) -> Reply:
+        return run_blocking(self.complete(messages, **arguments))
+
+    def stream_sync(self, messages: Conversation, **arguments: Any) -> SyncModelStream:
+        return SyncModelStream(self.stream(messages, **arguments))
+
+    def embed_sync(self, texts: str | Iterable[str], *, dimensions: int | None = None) -> Embeddings:
+        return run_blocking(self.embed(texts, dimensions=dimensions))
+
+    async def aclose(self) -> None:
+        """Closes the connections that no other model uses. Optional: they also close when their loop ends."""
+        await self.pipeline.aclose()
+        if (loop := background_loop()) and loop is not asyncio.get_running_loop():
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.pipeline.aclose(), loop))
+
+    def close(self) -> None:
+        if background_loop():
+            run_blocking(self.aclose())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Model({self.pipeline.targets[0].label!r})"

@@ -1,0 +1,97 @@
+"""From what a caller passes to a request."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from cameleer_llm.core.errors import invalid_request
+from cameleer_llm.core.messages import Content, Document, Image, Json, Message, Text, ToolResult
+from cameleer_llm.core.model_options import CallOptions
+from cameleer_llm.core.options import read_options
+from cameleer_llm.core.output import Output, output_for
+from cameleer_llm.core.request import Request, ToolSpec
+from cameleer_llm.providers.openai_chat.dicts import read_message, read_tool
+
+Turn = Message | Json | ToolResult | Content
+Conversation = str | Message | Iterable[Turn]
+Tools = Iterable[ToolSpec | Json]
+
+_WRONG_SHAPE = (KeyError, ValueError, TypeError, AttributeError)
+
+
+def build_request(
+    conversation: Conversation,
+    system: str | None,
+    tools: Tools | None,
+    output: Any,
+    default_output: Output | None,
+    options: dict[str, Any],
+    stream: bool,
+) -> Request:
+    request = Request(read_conversation(conversation), stream=stream)
+    request.output = default_output if output is None else output_for(output)
+    if options:
+        if isinstance(choice := options.get("tool_choice"), Mapping):  # OpenAI's way to name a tool.
+            options["tool_choice"] = choice.get("function", choice).get("name") or choice
+        request.settings = read_options(CallOptions, options, in_uri=False)
+    if system is not None:
+        if not isinstance(system, str):
+            raise invalid_request(f"system must be text, not {type(system).__name__}.")
+        request.settings["system_message"] = system
+    if tools:
+        request.tools, request.builtin_tools = _read_tools(tools)
+    return request
+
+
+def read_conversation(conversation: Conversation) -> list[Message]:
+    if isinstance(conversation, str):
+        return [Message("user", (Text(conversation),))]
+    if isinstance(conversation, Message | dict | bytes) or not isinstance(conversation, Iterable):
+        conversation = [conversation]
+    messages: list[Message] = []
+    loose_parts = False
+    for position, turn in enumerate(conversation):
+        if isinstance(turn, dict):
+            try:
+                messages.append(read_message(turn))
+            except _WRONG_SHAPE as error:
+                raise invalid_request(f"messages[{position}]: {_fault(error)}.") from None
+        elif isinstance(turn, Message):
+            messages.append(turn)
+        elif isinstance(turn, ToolResult):
+            messages.append(Message("tool", (turn,)))
+        elif isinstance(turn, str | Text | Image | Document):
+            # Text and media side by side are one user message.
+            earlier: Any = messages.pop().parts if loose_parts else ()
+            messages.append(Message.user(*earlier, turn))
+            loose_parts = True
+            continue
+        else:
+            hint = " Pass reply.message." if hasattr(turn, "message") else ""
+            raise invalid_request(f"messages[{position}] is a {type(turn).__name__}, not a message.{hint}")
+        loose_parts = False
+    if not messages:
+        raise invalid_request("There are no messages to send.")
+    return messages
+
+
+def _read_tools(tools: Tools) -> tuple[Sequence[ToolSpec], Sequence[Json]]:
+    functions, builtin = [], []
+    for position, tool in enumerate(tools):
+        if isinstance(tool, ToolSpec):
+            functions.append(tool)
+            continue
+        if not isinstance(tool, dict):
+            raise invalid_request(f"tools[{position}] is a {type(tool).__name__}, not a ToolSpec or a dict.")
+        try:
+            function = read_tool(tool)
+        except _WRONG_SHAPE as error:
+            raise invalid_request(f"tools[{position}]: {_fault(error)}.") from None
+        if function is None:
+            builtin.append(tool)
+        else:
+            functions.append(function)
+    return functions, builtin
+
+
+def _fault(error: Exception) -> str:
+    return f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")

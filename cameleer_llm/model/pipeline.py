@@ -1,0 +1,120 @@
+"""Wraps providers in policies, outermost first: cache, coalesce, fallback, retry."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+
+from msgspec.structs import replace
+
+from cameleer_llm.config import Config
+from cameleer_llm.core.errors import ConfigError, ModelError
+from cameleer_llm.core.model_options import ReliabilityOptions
+from cameleer_llm.core.reply import Embeddings, Reply
+from cameleer_llm.core.request import EmbeddingRequest, NativeRequest, Request
+from cameleer_llm.core.stream import C, Callee, R
+from cameleer_llm.policies.batches import Batches
+from cameleer_llm.policies.cache import Cache
+from cameleer_llm.policies.coalesce import Coalesce
+from cameleer_llm.policies.fallback import Fallback
+from cameleer_llm.policies.retry import MAX_RETRY_AFTER_SECONDS, Retry
+from cameleer_llm.providers.presets import Presets
+from cameleer_llm.providers.provider import ChatProvider, EmbeddingProvider, Provider
+from cameleer_llm.providers.target import Endpoint, Target, read_endpoint, resolve
+
+MAX_FALLBACKS = 16
+
+# Never a key, an address or a header; nor what only one API would understand.
+_INHERITED = set(ReliabilityOptions.__struct_fields__) - {"additional_body_property"}
+_STARTS_A_MODEL = re.compile(r"[\w.-]+[:/]")
+
+
+class Pipeline:
+    def __init__(self, endpoint: Endpoint, config: Config) -> None:
+        self._config = config
+        presets = Presets(config.providers)
+        self.targets: list[Target] = []
+        for each in _with_fallbacks(endpoint):
+            if len(self.targets) > MAX_FALLBACKS:
+                raise ConfigError(f"A model may have at most {MAX_FALLBACKS} fallbacks.")
+            self.targets.append(_resolve(each, presets))
+        self.options = self.targets[0].options
+        chat = [ChatProvider(target, config.prices, target is not self.targets[0]) for target in self.targets]
+        self._providers: list[Provider] = [*chat]
+        self.chat: Callee[Request | NativeRequest, Reply] = self._around(
+            [_retrying(provider, provider.target) for provider in chat]
+        )
+
+    @cached_property
+    def embeddings(self) -> Callee[EmbeddingRequest, Embeddings]:
+        choices = []
+        for target in self.targets:
+            provider, preset = EmbeddingProvider(target, self._config.prices), target.preset
+            self._providers.append(provider)
+            choices.append(
+                Batches(_retrying(provider, target), preset.embedding_batch, preset.embedding_batch_tokens)
+            )
+        return self._around(choices)
+
+    def _around(self, choices: Sequence[Callee[C, R]]) -> Callee[C, R]:
+        callee = choices[0] if len(choices) == 1 else Fallback(choices)
+        if self.options.coalesce:
+            callee = Coalesce(callee)
+        if self.options.response_cache == "exact":
+            callee = Cache(callee, self.options.response_cache_size, self.options.response_cache_ttl)
+        return callee
+
+    def check_keys(self) -> None:
+        """Finds a missing key now, and not during the outage in which a fallback is first needed."""
+        for provider in self._providers:
+            try:
+                provider.upstream.credentials  # noqa: B018
+            except ModelError as error:
+                raise ConfigError(f"{provider.target.label}: {error}") from None
+
+    async def aclose(self) -> None:
+        for provider in self._providers:
+            await provider.upstream.aclose()
+
+
+def _retrying(provider: Callee[C, R], target: Target) -> Callee[C, R]:
+    options = target.options
+    longest_wait = min(options.request_timeout or MAX_RETRY_AFTER_SECONDS, MAX_RETRY_AFTER_SECONDS)
+    return Retry(provider, options.max_retries, options.retry_delay, longest_wait)
+
+
+def _with_fallbacks(endpoint: Endpoint) -> Iterator[Endpoint]:
+    yield endpoint
+    inherited = {name: value for name, value in endpoint.options.items() if name in _INHERITED}
+    for position, name in enumerate(_model_names(endpoint.options.get("fallback_models", ())), 1):
+        try:
+            yield from _with_fallbacks(read_endpoint(name).over(inherited))
+        except ConfigError as error:
+            raise ConfigError(f"Fallback {position}: {error}") from None
+
+
+def _model_names(items: Sequence[str]) -> list[str]:
+    """Splits on the commas between models, but not on those inside one's own options."""
+    names: list[str] = []
+    for piece in ",".join(items).split(",") if items else ():
+        if names and "?" in names[-1] and not _STARTS_A_MODEL.match(piece.strip()):
+            names[-1] += f",{piece}"
+        elif piece.strip():
+            names.append(piece)
+    return names
+
+
+def _resolve(endpoint: Endpoint, presets: Presets) -> Target:
+    if endpoint.options.get("provider") != "simulator" or endpoint.options.get("base_url"):
+        return resolve(endpoint, presets)
+    # Given as the preset's own address, it is never proxied.
+    target = resolve(endpoint.under({"base_url": f"{_simulator_url()}/v1"}), presets)
+    return replace(target, options=replace(target.options, base_url=None))
+
+
+@cache
+def _simulator_url() -> str:
+    from cameleer_llm.testing import Simulator
+
+    simulator = Simulator()
+    simulator.start()
+    return simulator.url

@@ -1,0 +1,121 @@
+"""Identical requests in flight at the same time share one call."""
+
+import asyncio
+import copy
+from collections.abc import Callable, Sequence
+from typing import Generic
+
+from cameleer_llm.core.errors import ModelError
+from cameleer_llm.core.stream import C, Callee, Event, R, Stream
+from cameleer_llm.policies.copies import restore
+
+
+class Coalesce(Generic[C, R]):
+    def __init__(self, inner: Callee[C, R]) -> None:
+        self._inner = inner
+        self._flights: dict[tuple[asyncio.AbstractEventLoop, bytes], _Flight[C, R]] = {}
+
+    async def open(self, request: C) -> Stream[R]:
+        key = (asyncio.get_running_loop(), request.key)
+        flight = self._flights.get(key)
+        if flight is None:
+            flight = self._flights[key] = _Flight(self._inner, request, lambda: self._flights.pop(key))
+        seat = _Seat(flight, request)
+        try:
+            while not flight.over and not (request.stream and flight.events):
+                await flight.progress.wait()
+            if not (request.stream and flight.events):
+                seat.settle()
+        except BaseException as error:
+            await seat.aclose()
+            # A stream that broke midway is not retried, but a caller who has seen none of it may be.
+            if isinstance(error, ModelError) and flight.events:
+                return await self.open(request)
+            raise
+        return seat
+
+
+class _Flight(Generic[C, R]):
+    """The shared call. It runs in a task of its own, so that it outlives a cancelled leader."""
+
+    def __init__(self, inner: Callee[C, R], request: C, close_boarding: Callable[[], object]) -> None:
+        self.boarded = 0
+        self._left = 0
+        self.events: list[Event] = []
+        self.result: R | None = None
+        self.snapshot = b""
+        self.error: BaseException | None = None
+        self.over = False
+        self.progress = asyncio.Event()
+        self._close_boarding = close_boarding
+        self._task = asyncio.create_task(self._fly(inner, request))
+
+    async def _fly(self, inner: Callee[C, R], request: C) -> None:
+        try:
+            stream = await inner.open(request)
+            try:
+                while request.stream and (events := await stream.read()):
+                    self.events += events
+                    self._announce()
+                self.result = await stream.whole()
+            finally:
+                await stream.aclose()
+            if self.boarded > 1:
+                self.snapshot = self.result.snapshot()
+        except BaseException as error:
+            self.error = error
+        self._end()
+
+    def leave(self) -> None:
+        self._left += 1
+        if self._left == self.boarded and not self.over:
+            self._end()
+            self._task.cancel()
+
+    def _end(self) -> None:
+        if not self.over:
+            self.over = True
+            self._close_boarding()
+            self._announce()
+
+    def _announce(self) -> None:
+        self.progress.set()
+        self.progress.clear()
+
+
+class _Seat(Stream[R], Generic[C, R]):
+    """One caller's view of a flight. A late joiner gets the events from the start."""
+
+    def __init__(self, flight: _Flight[C, R], request: C) -> None:
+        super().__init__()
+        self._flight = flight
+        self._request = request
+        self._leads = flight.boarded == 0
+        self._position = 0
+        self._left = False
+        flight.boarded += 1
+
+    async def read(self) -> Sequence[Event]:
+        flight = self._flight
+        while self._position == len(flight.events) and not flight.over:
+            await flight.progress.wait()
+        if events := flight.events[self._position :]:
+            self._position += len(events)
+            return events
+        self.settle()
+        return () if flight.events else await super().read()
+
+    def settle(self) -> None:
+        """Takes the outcome of a flight that is over."""
+        flight = self._flight
+        if flight.error is not None:
+            raise copy.copy(flight.error) if isinstance(flight.error, ModelError) else flight.error
+        if self.result is None and (paid := flight.result) is not None:
+            self._finish(
+                paid if self._leads else restore(type(paid), flight.snapshot, self._request, "coalesced")
+            )
+
+    async def aclose(self) -> None:
+        if not self._left:
+            self._left = True
+            self._flight.leave()

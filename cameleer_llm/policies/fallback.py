@@ -1,0 +1,31 @@
+"""Tries other models, in order, when one fails."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic
+
+from cameleer_llm.core.errors import Attempt, ModelError
+from cameleer_llm.core.stream import C, Callee, R, Stream
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Fallback(Generic[C, R]):
+    choices: Sequence[Callee[C, R]]
+
+    async def open(self, request: C) -> Stream[R]:
+        failed: tuple[Attempt, ...] = ()
+        for position, choice in enumerate(self.choices, 1):
+            try:
+                stream = await choice.open(request)
+                break
+            except ModelError as error:  # Safe: the caller has seen nothing yet.
+                failed = error.attempts = failed + error.attempts
+                if position == len(self.choices):
+                    raise
+                log.warning("Falling back: %s", failed[-1])
+        if failed:
+            stream.came_after(failed)
+        return stream

@@ -1,0 +1,39 @@
+from cameleer_llm.core.messages import Json, Message, Part, Reasoning, Text, Unknown, parse_tool_call
+from cameleer_llm.core.reply import Reply
+from cameleer_llm.core.usage import Usage
+from cameleer_llm.providers.claude import FINISH
+from cameleer_llm.providers.codec import count, mint_call_id
+
+
+def decode(body: Json, issuer: str) -> Reply:
+    finish = body.get("stop_reason") or "unknown"
+    usage = body.get("usage") or {}
+    read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+    return Reply(
+        Message("assistant", tuple(map(_part, body["content"])), issuer),
+        FINISH.get(finish, finish),
+        body.get("id"),
+        usage=Usage(
+            count(usage, "input_tokens") + read + written,
+            count(usage, "output_tokens"),
+            read,
+            written,
+            count(usage.get("output_tokens_details"), "thinking_tokens"),
+            count(usage.get("cache_creation"), "ephemeral_1h_input_tokens"),
+        ),
+        model=body.get("model") or "",
+    )
+
+
+def _part(block: Json) -> Part:
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return Text(text, opaque={"citations": block["citations"]} if block.get("citations") else None)
+        case {"type": "tool_use", "name": name}:
+            # A call made by the provider's own code sandbox must say so when it goes back.
+            caller = block.get("caller") or {"type": "direct"}
+            opaque = None if caller["type"] == "direct" else {"caller": caller}
+            return parse_tool_call(block.get("id") or mint_call_id(), name, block.get("input"), opaque)
+        case {"type": "thinking" | "redacted_thinking"}:
+            return Reasoning(block.get("thinking") or "", opaque=block)
+    return Unknown(opaque=block)

@@ -1,0 +1,129 @@
+"""What a wire format provides. A codec does no I/O: values in, values out."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+import msgspec
+
+from cameleer_llm.core.errors import ModelError, bad_reply
+from cameleer_llm.core.messages import Json, Message
+from cameleer_llm.core.model_options import ModelOptions
+from cameleer_llm.core.reply import Embeddings, Reply
+from cameleer_llm.core.request import ToolSpec
+from cameleer_llm.core.stream import Event
+from cameleer_llm.providers.failures import reported_error
+from cameleer_llm.providers.framing import ServerSentEvents
+from cameleer_llm.providers.target import Target
+
+decode_json = msgspec.json.Decoder().decode
+
+
+class Prompt(msgspec.Struct):
+    """A request made ready for one target: the history fits it, and the options are settled."""
+
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec]
+    builtin_tools: Sequence[Json]
+    options: ModelOptions
+    stream: bool
+    output: "OutputFormat | None" = None
+    json_mode: bool = False
+    """Ask for JSON of any shape. The schema is then in the system prompt."""
+
+    @property
+    def system_text(self) -> list[str]:
+        """For formats that keep instructions apart from the conversation."""
+        return [text for m in self.messages if m.role in INSTRUCTING and (text := m.text).strip()]
+
+
+class OutputFormat(msgspec.Struct, frozen=True):
+    name: str
+    schema: Json
+    strict: bool = True
+
+
+INSTRUCTING = ("system", "developer")
+
+
+class Framing(Protocol):
+    def feed(self, data: bytes) -> list[bytes]:
+        """The JSON payloads that these bytes complete."""
+
+    def end(self) -> list[bytes]:
+        """What is left when the body ends."""
+
+
+class StreamDecoder(ABC):
+    """Turns bytes into events, and puts together the body that the call would have had without streaming.
+
+    One `decode` then reads both, so a streamed reply cannot differ from a whole one.
+    """
+
+    framing: ClassVar[Callable[[], Framing]] = ServerSentEvents
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self.done = False
+        """The format's end marker has arrived."""
+        self._frames = type(self).framing()
+
+    def feed(self, data: bytes) -> None:
+        """Empty data is the end of the body."""
+        for payload in self._frames.feed(data) if data else self._frames.end():
+            if self.done or payload == b"[DONE]":
+                self.done = True
+                return
+            chunk = decode_json(payload)
+            if chunk.get("error"):
+                raise reported_error(chunk)
+            self.add(chunk)
+
+    @abstractmethod
+    def add(self, chunk: Json) -> None: ...
+
+    @abstractmethod
+    def body(self) -> Json:
+        """Raises `cut_short()` unless the reply is whole."""
+
+
+@dataclass(frozen=True, slots=True)
+class WireFormat:
+    url: Callable[[Target, bool], str]
+    encode: Callable[[Prompt, Target], Json]
+    decode: Callable[[Json, str], Reply]
+    """Takes the body and the issuer to record."""
+    stream_decoder: Callable[[], StreamDecoder]
+    output_format: Callable[[str, Json], OutputFormat | None]
+    """A schema in this format's dialect, or None if the dialect cannot express it."""
+    lacks: tuple[str, ...]
+    """Call options that the format has no field for."""
+    recover: Callable[[ModelError, Target], Target | None] = lambda error, target: None
+    """A changed target with which a refused request will be accepted."""
+
+
+@dataclass(frozen=True, slots=True)
+class EmbeddingFormat:
+    encode: Callable[[Sequence[str], int | None, Target], tuple[str, Json]]
+    """Gives the URL and the body."""
+    decode: Callable[[Json, Target], Embeddings]
+
+
+def cut_short() -> ModelError:
+    return bad_reply("The stream ended before the reply was complete.")
+
+
+def mint_call_id() -> str:
+    return f"call_{os.urandom(12).hex()}"
+
+
+def present(**fields: Any) -> Json:
+    """The fields that have a value. What the user did not ask for is never sent."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def count(usage: Json | None, name: str) -> int:
+    """A token count that may be missing or null."""
+    return int(usage.get(name) or 0) if usage else 0

@@ -1,0 +1,159 @@
+import re
+from base64 import b64encode
+from collections.abc import Sequence
+from itertools import groupby
+from urllib.parse import quote
+
+from cameleer_llm.core.errors import invalid_request
+from cameleer_llm.core.history import lift_result_media, opened_by_user
+from cameleer_llm.core.messages import (
+    Document,
+    Image,
+    Json,
+    Message,
+    Part,
+    Text,
+    ToolCall,
+    ToolResult,
+    Unknown,
+)
+from cameleer_llm.core.model_options import ModelOptions
+from cameleer_llm.core.request import ToolSpec
+from cameleer_llm.providers.codec import INSTRUCTING, Prompt, present
+from cameleer_llm.providers.schemas import gemini_schema
+from cameleer_llm.providers.target import Target
+
+# Google's own placeholder, for a call that another provider's model made.
+_NO_SIGNATURE = b64encode(b"skip_thought_signature_validator").decode()
+_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
+
+
+def model_url(target: Target, method: str) -> str:
+    base_url = target.base_url
+    if not target.preset.cloud and not re.search(r"/v\d\w*$", base_url):
+        base_url += "/v1beta"
+    return f"{base_url}/models/{quote(target.model.removeprefix('models/'), safe='@')}:{method}"
+
+
+def encode(prompt: Prompt, target: Target) -> Json:
+    options = prompt.options
+    messages, continuation = _split_continuation([m for m in prompt.messages if m.role not in INSTRUCTING])
+    tools = [{"functionDeclarations": list(map(_declaration, prompt.tools))}] if prompt.tools else []
+    generation = present(
+        maxOutputTokens=options.max_tokens,
+        temperature=options.temperature,
+        topP=options.top_p,
+        stopSequences=options.stop or None,
+        seed=options.seed,
+        thinkingConfig=_thinking(options) or None,
+        responseMimeType="application/json" if prompt.output or prompt.json_mode else None,
+        responseJsonSchema=prompt.output and prompt.output.schema,
+    )
+    body = present(
+        contents=_contents(opened_by_user(lift_result_media(messages)), target),
+        tools=[*tools, *prompt.builtin_tools] or None,
+        generationConfig=generation or None,
+        continuationToken=continuation,
+    )
+    if system := prompt.system_text:
+        body["systemInstruction"] = {"parts": [{"text": text} for text in system]}
+    if tools and (choice := options.tool_choice):
+        config = (
+            {"mode": _MODES[choice]}
+            if choice in _MODES
+            else {"mode": "ANY", "allowedFunctionNames": [choice]}
+        )
+        body["toolConfig"] = {"functionCallingConfig": config}
+    return body
+
+
+def _split_continuation(messages: list[Message]) -> tuple[list[Message], str | None]:
+    """A paused reply goes on from the original request and a token, not from its own text."""
+    tokens = []
+    while messages and messages[-1].parts and (token := _continuation_in(messages[-1].parts[-1])):
+        tokens.append(token)
+        messages.pop()
+    return messages, tokens[0] if tokens else None
+
+
+def _continuation_in(part: Part) -> str | None:
+    return part.opaque.get("continuationToken") if isinstance(part, Unknown) and part.opaque else None
+
+
+def _thinking(options: ModelOptions) -> Json:
+    effort, budget = options.reasoning_effort, options.thinking_budget
+    if effort == "none":
+        effort, budget = None, 0
+    return present(
+        thinkingLevel=None if effort is None or budget else "HIGH" if effort == "max" else effort.upper(),
+        thinkingBudget=budget,
+        includeThoughts=options.show_reasoning or None,
+    )
+
+
+def _declaration(tool: ToolSpec) -> Json:
+    schema = gemini_schema(tool.parameters) if tool.parameters else None
+    return present(name=tool.name, description=tool.description, parametersJsonSchema=schema)
+
+
+def _contents(messages: Sequence[Message], target: Target) -> list[Json]:
+    contents = []
+    calls: list[ToolCall] = []
+    for role, run in groupby(messages, lambda message: message.role):
+        turn = list(run)
+        if role == "tool":
+            results = [part for message in turn for part in message.parts if isinstance(part, ToolResult)]
+            parts = _responses(results, calls)
+        else:
+            parts = [encoded for message in turn for encoded in _parts(message, target)]
+            calls = [call for message in turn for call in message.tool_calls]
+        if parts:
+            contents.append({"role": "model" if role == "assistant" else "user", "parts": parts})
+    return contents
+
+
+def _parts(message: Message, target: Target) -> list[Json]:
+    parts = []
+    needs_signature = message.issuer != target.issuer
+    for part in message.parts:
+        encoded = dict(part.opaque or {})
+        if isinstance(part, Text) and (part.text or encoded):
+            encoded["text"] = part.text
+        elif isinstance(part, ToolCall):
+            encoded["functionCall"] = {"name": part.name, "args": part.arguments, **_given_id(part)}
+            if needs_signature:
+                encoded["thoughtSignature"], needs_signature = _NO_SIGNATURE, False
+        elif isinstance(part, Image | Document):
+            encoded |= _media(part)
+        if encoded and not _continuation_in(part):
+            parts.append(encoded)
+    return parts
+
+
+def _given_id(call: ToolCall) -> Json:
+    """An id goes back only if Gemini gave it."""
+    given: Json = call.opaque.get("functionCall", {}) if call.opaque else {}
+    return given
+
+
+def _responses(results: list[ToolResult], calls: list[ToolCall]) -> list[Json]:
+    """Without ids, a response is matched to its call by name and order."""
+    positions = {call.id: position for position, call in enumerate(calls)}
+    if stray := next((result for result in results if result.call_id not in positions), None):
+        raise invalid_request(f"The result for tool call '{stray.call_id}' does not follow that call.")
+    responses = []
+    for result in sorted(results, key=lambda result: positions[result.call_id]):
+        call = calls[positions[result.call_id]]
+        # Always text: Gemini refuses a "$ref" key anywhere in a structured response.
+        response = {"error" if result.is_error else "output": result.text}
+        responses.append({"functionResponse": {"name": call.name, "response": response, **_given_id(call)}})
+    return responses
+
+
+def _media(media: Image | Document) -> Json:
+    if not media.url:
+        return {"inlineData": {"mimeType": media.media_type, "data": media.data}}
+    import mimetypes
+
+    media_type = media.media_type or mimetypes.guess_type(media.url)[0] or "image/jpeg"
+    return {"fileData": {"mimeType": media_type, "fileUri": media.url}}

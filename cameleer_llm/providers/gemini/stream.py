@@ -1,0 +1,64 @@
+import msgspec
+
+from cameleer_llm.core.messages import Json
+from cameleer_llm.core.stream import ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
+from cameleer_llm.providers.codec import StreamDecoder, count, cut_short, mint_call_id
+from cameleer_llm.providers.gemini.reply import OUR_CALL_ID, is_blocked, parts_of
+
+_ADDENDS = ("promptTokenCount", "toolUsePromptTokenCount", "candidatesTokenCount", "thoughtsTokenCount")
+
+
+class GeminiStream(StreamDecoder):
+    def __init__(self) -> None:
+        super().__init__()
+        self._head: Json = {}
+        self._usage: Json = {}
+        self._candidate: Json = {}
+        self._parts: list[tuple[Json, list[str]]] = []
+        self._calls = 0
+
+    def add(self, chunk: Json) -> None:
+        self._head |= chunk
+        if usage := chunk.get("usageMetadata"):
+            # Running totals. A count that a later chunk leaves out still stands, unless its total adds up without.
+            if usage.get("totalTokenCount") == sum(count(usage, name) for name in _ADDENDS):
+                self._usage |= dict.fromkeys(_ADDENDS, 0)
+            self._usage |= usage
+        for candidate in chunk.get("candidates") or ():
+            if not candidate.get("index"):
+                self._candidate |= candidate
+                for part in parts_of(candidate):
+                    self._add_part(part)
+
+    def _add_part(self, part: Json) -> None:
+        if call := part.get("functionCall"):  # Calls arrive whole.
+            if not (call_id := call.get("id")):
+                call_id = part[OUR_CALL_ID] = mint_call_id()
+            arguments = msgspec.json.encode(call.get("args") or {}).decode()
+            self.events += [
+                ToolCallStart(self._calls, call_id, call["name"]),
+                ToolCallDelta(self._calls, arguments),
+            ]
+            self._calls += 1
+        if call or "text" not in part:
+            self._parts.append((part, []))
+            return
+        last = self._parts[-1][0] if self._parts else {}
+        # A signature closes the part that it is on.
+        if "text" in last and "thoughtSignature" not in last and last.get("thought") == part.get("thought"):
+            last |= part
+        else:
+            self._parts.append((part, []))
+        if text := part["text"]:
+            self._parts[-1][1].append(text)
+            self.events.append(ReasoningDelta(text) if part.get("thought") else TextDelta(text))
+
+    def body(self) -> Json:
+        # There is no end marker, so the finish reason is the only proof of a whole reply.
+        if not self._candidate.get("finishReason") and not is_blocked(self._head):
+            raise cut_short()
+        parts = [part | {"text": "".join(texts)} if texts else part for part, texts in self._parts]
+        candidates = (
+            [self._candidate | {"content": {"role": "model", "parts": parts}}] if self._candidate else []
+        )
+        return self._head | {"candidates": candidates, "usageMetadata": self._usage}

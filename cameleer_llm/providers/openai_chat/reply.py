@@ -1,0 +1,113 @@
+from typing import Any
+
+from cameleer_llm.core.errors import bad_reply
+from cameleer_llm.core.messages import Json, Message, Part, Reasoning, Text, parse_tool_call
+from cameleer_llm.core.reply import NO_USAGE, Reply
+from cameleer_llm.core.usage import Usage
+from cameleer_llm.providers.codec import count, mint_call_id
+from cameleer_llm.providers.failures import reported_error
+
+# Each vendor has its own field for reasoning, and wants it back under the same name.
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+_FINISH = {
+    "eos": "stop",
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "function_call": "tool_calls",
+    "model_length": "length",
+    "max_tokens": "length",
+}
+
+
+def decode(body: Json, issuer: str) -> Reply:
+    if not body.get("choices"):
+        raise bad_reply("The reply has no choices.")
+    choice = body["choices"][0]
+    check_choice(choice)
+    message = choice["message"]
+    finish = choice.get("finish_reason") or "unknown"
+    return Reply(
+        Message("assistant", assistant_parts(message), issuer),
+        "content_filter" if message.get("refusal") else _FINISH.get(finish, finish),
+        body.get("id"),
+        usage=decode_usage(body.get("usage")),
+        model=body.get("model") or "",
+        service_tier=body.get("service_tier"),
+    )
+
+
+def check_choice(choice: Json) -> None:
+    if choice.get("error") or choice.get("finish_reason") == "error":
+        raise reported_error({"error": choice.get("error") or "The model failed while it was answering."})
+
+
+def assistant_parts(message: Json) -> tuple[Part, ...]:
+    content = message.get("content") or message.get("refusal")
+    echo = {name: message[name] for name in REASONING_FIELDS if message.get(name)}
+    reasoning = reasoning_text(message) if echo else ""
+    if isinstance(content, list):
+        if thinking := [chunk for chunk in content if chunk.get("type") == "thinking"]:
+            echo["content"] = thinking
+        content, thought = split_content(content)
+        reasoning += thought
+    parts: list[Part] = [Reasoning(reasoning, opaque=echo)] if echo else []
+    if content:
+        parts.append(Text("".join([content])))  # The join refuses what is not text.
+    ids = set()
+    for call in message.get("tool_calls") or ():
+        call_id = call.get("id")
+        if not call_id or call_id in ids:
+            call_id = mint_call_id()
+        ids.add(call_id)
+        function = call.get("function") or {
+            "name": call["custom"]["name"],
+            "arguments": call["custom"]["input"],
+        }
+        opaque = {"extra_content": call["extra_content"]} if call.get("extra_content") else None
+        parts.append(parse_tool_call(call_id, function["name"], function.get("arguments"), opaque))
+    return tuple(parts)
+
+
+def reasoning_text(message: Json) -> str:
+    if isinstance(text := message.get("reasoning_content") or message.get("reasoning"), str):
+        return text
+    return "".join(
+        each.get("text") or each.get("summary") or "" for each in message.get("reasoning_details") or ()
+    )
+
+
+def split_content(chunks: list[Any]) -> tuple[str, str]:
+    """The text and the reasoning in Mistral's list of content chunks."""
+    text = "".join(chunk["text"] for chunk in chunks if chunk.get("type") == "text")
+    thoughts = (chunk["thinking"] for chunk in chunks if chunk.get("type") == "thinking")
+    return text, "".join(each if isinstance(each, str) else split_content(each)[0] for each in thoughts)
+
+
+def decode_usage(usage: Json | None) -> Usage:
+    if not usage:
+        return NO_USAGE
+    prompt, completion = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+    reasoning = count(usage.get("completion_tokens_details"), "reasoning_tokens") or count(
+        usage, "reasoning_tokens"
+    )
+    # xAI and Gemini count reasoning only in the total, and Mistral does the same with audio input.
+    if (uncounted := count(usage, "total_tokens") - prompt - completion) > 0:
+        if usage.get("prompt_audio_seconds"):
+            prompt += uncounted
+        else:
+            completion, reasoning = completion + uncounted, reasoning or uncounted
+    details = usage.get("prompt_tokens_details") or {}
+    read = (
+        details.get("cached_tokens")
+        or details.get("cache_read_input_tokens")
+        or usage.get("cached_tokens")
+        or usage.get("prompt_cache_hit_tokens")
+        or usage.get("num_cached_tokens")
+        or usage.get("cache_read_input_tokens")
+    )
+    written = (
+        details.get("cache_write_tokens")
+        or details.get("cache_creation_input_tokens")
+        or usage.get("cache_creation_input_tokens")
+    )
+    return Usage(prompt, completion, int(read or 0), int(written or 0), reasoning)

@@ -1,0 +1,78 @@
+"""Settles a request for one target, before its codec sees it."""
+
+import re
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from cameleer_llm.core.errors import invalid_request
+from cameleer_llm.core.history import adapt_history
+from cameleer_llm.core.messages import Message, Text
+from cameleer_llm.core.model_options import ModelOptions
+from cameleer_llm.core.output import Output
+from cameleer_llm.core.request import Request, to_json
+from cameleer_llm.providers.codec import INSTRUCTING, OutputFormat, Prompt, WireFormat
+from cameleer_llm.providers.openai_chat.dicts import ANY_CHAT_ISSUER
+from cameleer_llm.providers.target import Target, overlay
+
+# These tune an answer without changing what is asked. A fallback that cannot take one goes without it:
+# refusing would make it fail at the very moment that it is needed.
+_HINTS = ("temperature", "top_p", "seed", "reasoning_effort", "thinking_budget", "parallel_tool_calls")
+
+
+class PromptMaker:
+    def __init__(self, target: Target, wire_format: WireFormat, is_fallback: bool) -> None:
+        self._target = target
+        self._format = wire_format
+        self._fit_id = re.compile(target.preset.call_id)
+        self._issuers = {target.issuer}
+        if target.api == "openai-chat" and target.preset.takes_back_reasoning:
+            self._issuers.add(ANY_CHAT_ISSUER)
+        unwanted = (*wire_format.lacks, *target.preset.rejects)
+        self._dropped = {name: None for name in _HINTS if is_fallback and name in unwanted}
+        self._is_fallback = is_fallback
+        self._defaults = replace(target.options, **self._dropped)
+
+    def make(self, request: Request) -> Prompt:
+        options = self._options(request) if request.settings else self._defaults
+        for name in self._format.lacks:
+            value = getattr(options, name)
+            if value is not None and value != () and value is not True:
+                raise invalid_request(f"The {self._target.api} API has no equivalent of the option '{name}'.")
+        messages = adapt_history(request.messages, self._issuers, self._fit_id)
+        if options.developer_message:
+            messages.insert(0, Message("developer", (Text(options.developer_message),)))
+        if options.system_message:
+            messages.insert(0, Message("system", (Text(options.system_message),)))
+        prompt = Prompt(messages, request.tools, request.builtin_tools, options, request.stream)
+        if request.output:
+            self._ask_for(request.output, prompt)
+        if self._target.preset.one_system_message and (system := prompt.system_text):
+            conversation = [message for message in prompt.messages if message.role not in INSTRUCTING]
+            prompt.messages = [Message.system("\n\n".join(system)), *conversation]
+        return prompt
+
+    def _options(self, request: Request) -> ModelOptions:
+        settings = request.settings | self._dropped
+        # A call's extra fields were written for the first model's API.
+        if (extra := settings.pop("additional_body_property", None)) and not self._is_fallback:
+            settings["additional_body_property"] = overlay(self._defaults.additional_body_property, extra)
+        return replace(self._defaults, **settings)
+
+    def _ask_for(self, output: Output, prompt: Prompt) -> None:
+        support = self._target.preset.structured_output
+        if support == "schema":
+            prompt.output = _in_dialect(self._format, output)
+        if prompt.output is None:
+            prompt.json_mode = support == "json" and not prompt.tools
+            schema = to_json(output.schema).decode()
+            instruction = Message.system(
+                f"Give your answer as JSON alone, fitting this JSON Schema: {schema}"
+            )
+            after = next((n for n, each in enumerate(prompt.messages) if each.role not in INSTRUCTING), 0)
+            prompt.messages = [*prompt.messages[:after], instruction, *prompt.messages[after:]]
+
+
+@lru_cache(maxsize=256)
+def _in_dialect(wire_format: WireFormat, output: Output) -> OutputFormat | None:
+    return wire_format.output_format(output.name, output.schema)

@@ -1,0 +1,237 @@
+"""A provider is a codec, credentials, a transport and a preset, put together as a callee."""
+
+import importlib
+import os
+import time
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from cameleer_llm.core.errors import ModelError, bad_reply, invalid_request
+from cameleer_llm.core.messages import Json
+from cameleer_llm.core.reply import Billing, Embeddings, Reply, Result
+from cameleer_llm.core.request import EmbeddingRequest, NativeRequest, Request, to_json
+from cameleer_llm.core.stream import Event, Stream, replay
+from cameleer_llm.core.usage import Rates
+from cameleer_llm.providers.codec import EmbeddingFormat, StreamDecoder, WireFormat, decode_json
+from cameleer_llm.providers.failures import readable, reported_error
+from cameleer_llm.providers.prompt import PromptMaker
+from cameleer_llm.providers.target import Target, overlay
+from cameleer_llm.providers.upstream import MALFORMED, Incoming, Upstream, unreadable
+
+# Each wire format's folder, and the folder that has its embeddings. Only those in use are imported.
+_FOLDERS = {
+    "openai-chat": ("openai_chat", "openai_chat"),
+    "openai-embeddings": ("openai_chat", "openai_chat"),
+    "openai-responses": ("openai_responses", "openai_chat"),
+    "anthropic": ("anthropic", None),
+    "gemini": ("gemini", "gemini"),
+    "bedrock": ("bedrock", None),
+    "ollama": ("ollama", "ollama"),
+}
+
+
+class Provider:
+    """What chat and embeddings share."""
+
+    def __init__(self, target: Target, prices: Mapping[str, Rates]) -> None:
+        self.target = target
+        self.upstream = Upstream(target)
+        self._billing = Billing(target.preset.prices, target.model, prices.get(target.model))
+
+    async def _read_json(self, incoming: Incoming) -> Json:
+        data = await incoming.read_all()
+        try:
+            body: Json = decode_json(data)
+            failed = body.get("error") or body.get("object") == "error"
+        except MALFORMED as error:
+            raise unreadable(error, readable(data[:20_000].decode(errors="replace"))) from None
+        if failed:
+            raise reported_error(body)
+        return body
+
+    def _stamp(self, result: Result, body: Json, incoming: Incoming) -> None:
+        result.provider, result.model = self.target.provider, result.model or self.target.model
+        result.request_id, result.created, result.billing = incoming.request_id, time.time(), self._billing
+        # With the caller's own key at OpenRouter, its figure is only its fee.
+        if (
+            (path := self.target.preset.cost_field)
+            and (stated := body.get("usage"))
+            and not stated.get("is_byok")
+        ):
+            for name in path.split("."):
+                stated = stated.get(name) if isinstance(stated, dict) else None
+            if isinstance(stated, int | float):
+                result.charged = stated * self.target.preset.cost_unit
+
+
+class ChatProvider(Provider):
+    def __init__(self, target: Target, prices: Mapping[str, Rates], is_fallback: bool) -> None:
+        super().__init__(target, prices)
+        self._format: WireFormat = importlib.import_module(f"{__package__}.{_FOLDERS[target.api][0]}").FORMAT
+        self._prompts = PromptMaker(target, self._format, is_fallback)
+        self._urls = [self._format.url(target, streamed) for streamed in (False, True)]
+
+    async def open(self, request: Request | NativeRequest) -> Stream[Reply]:
+        if isinstance(request, NativeRequest) and request.wire_format != self.target.api:
+            request = request.translate()
+        target, incoming = self.target, None
+        try:
+            decoder = self._format.stream_decoder() if request.stream else None
+            incoming = await self.upstream.post(self._urls[request.stream], self._encode(request))
+            if decoder is None or self._answered_whole(incoming):
+                return Stream(self.read_reply(await self._read_json(incoming), request, incoming))
+        except ModelError as error:
+            if (amended := self._format.recover(error, target)) is None:
+                self.upstream.blame(error, incoming)
+                raise
+        else:
+            return await _LiveStream(self, request, incoming, decoder).opened()
+        self.target = amended
+        self.upstream.add_headers(amended.options.additional_header)
+        return await self.open(request)
+
+    def _answered_whole(self, incoming: Incoming) -> bool:
+        """Some servers ignore the request to stream. Lines of JSON are often labelled as one, though."""
+        content_type = incoming.response.headers.get("content-type", "")
+        return content_type.startswith(("application/json", "text/html")) and self.target.api != "ollama"
+
+    def _encode(self, request: Request | NativeRequest) -> bytes:
+        if isinstance(request, Request):
+            prompt = self._prompts.make(request)
+            body, extra = self._format.encode(prompt, self.target), prompt.options.additional_body_property
+        else:
+            body, extra = self._pass_through(request), self.target.options.additional_body_property
+        if self.target.preset.body:
+            body = overlay(self.target.preset.body, body)
+        return to_json(with_extra_fields(body, extra) if extra else body)
+
+    def _pass_through(self, request: NativeRequest) -> Json:
+        """The client's own bytes, but for the model, and to ask for usage."""
+        body: Json = request.fields | {"model": self.target.model}
+        if request.stream and self.target.api == "openai-chat" and self.target.preset.stream_options:
+            return with_extra_fields(body, {"stream_options.include_usage": True})
+        return body
+
+    def read_reply(self, body: Json, request: Request | NativeRequest, incoming: Incoming) -> Reply:
+        try:
+            reply = self._format.decode(body, self.target.issuer)
+            self._stamp(reply, body, incoming)
+        except MALFORMED as error:
+            raise unreadable(error) from None
+        reply.raw, reply.turn_id = body, os.urandom(12).hex()
+        # Many providers call it a normal stop.
+        if reply.finish in ("stop", "unknown", "tool_calls"):
+            if reply.tool_calls:
+                reply.finish = "tool_calls"
+            elif reply.finish == "tool_calls":
+                reply.finish = "unknown"
+            elif reply.finish == "unknown" and not reply.message.parts and not reply.usage.output_tokens:
+                raise bad_reply("The reply has no content and no finish reason.")
+        if isinstance(request, Request) and request.output:
+            reply.parse_output(request.output)
+        return reply
+
+
+class _LiveStream(Stream[Reply]):
+    def __init__(
+        self,
+        provider: ChatProvider,
+        request: Request | NativeRequest,
+        incoming: Incoming,
+        decoder: StreamDecoder,
+    ) -> None:
+        super().__init__()
+        self._provider = provider
+        self._request = request
+        self._incoming = incoming
+        self._decoder = decoder
+        self._shown = False
+        self._error: ModelError | None = None
+
+    async def opened(self) -> "_LiveStream":
+        self._decoder.events = list(await self.read())
+        return self
+
+    async def read(self) -> Sequence[Event]:
+        decoder = self._decoder
+        while not decoder.events:
+            if self._error is not None:
+                # Raised only now, so that the events before it arrive wherever the bytes were split.
+                self._error.attempts = self.failed_attempts + self._error.attempts[-1:]
+                raise self._error
+            if self.result is not None:
+                return ()
+            try:
+                data = b"" if decoder.done else await self._incoming.read()
+                decoder.feed(data)
+                if not data:
+                    await self._end()
+            except BaseException as error:
+                await self._incoming.aclose()
+                if not isinstance(error, (ModelError, *MALFORMED)):
+                    raise
+                failure = error if isinstance(error, ModelError) else unreadable(error)
+                self._error = self._provider.upstream.blame(failure, self._incoming)
+        events, decoder.events, self._shown = decoder.events, [], True
+        return events
+
+    async def _end(self) -> None:
+        decoder = self._decoder
+        await self._incoming.linger()
+        await self._incoming.aclose()
+        reply = self._provider.read_reply(decoder.body(), self._request, self._incoming)
+        if not self._shown and not decoder.events:
+            decoder.events = replay(reply)
+        self._finish(reply)
+
+    async def aclose(self) -> None:
+        await self._incoming.aclose()
+
+
+class EmbeddingProvider(Provider):
+    @cached_property
+    def _format(self) -> EmbeddingFormat:
+        if (folder := _FOLDERS[self.target.api][1]) is None:
+            raise invalid_request(f"The {self.target.api} API has no embeddings.")
+        found: EmbeddingFormat = importlib.import_module(f"{__package__}.{folder}.embeddings").EMBEDDINGS
+        return found
+
+    async def open(self, request: EmbeddingRequest) -> Stream[Embeddings]:
+        options, incoming = self.target.options, None
+        try:
+            url, fields = self._format.encode(
+                request.texts, request.dimensions or options.dimensions, self.target
+            )
+            incoming = await self.upstream.post(
+                url, to_json(with_extra_fields(fields, options.additional_body_property))
+            )
+            return Stream(self._read(await self._read_json(incoming), len(request.texts), incoming))
+        except ModelError as error:
+            self.upstream.blame(error, incoming)
+            raise
+
+    def _read(self, body: Json, asked: int, incoming: Incoming) -> Embeddings:
+        try:
+            result = self._format.decode(body, self.target)
+            result.vectors = msgspec.convert(result.vectors, list[list[float]])
+            self._stamp(result, body, incoming)
+        except MALFORMED as error:
+            raise unreadable(error) from None
+        if len(result.vectors) != asked or not all(result.vectors):
+            raise bad_reply(f"The reply has {sum(map(bool, result.vectors))} vectors for {asked} texts.")
+        return result
+
+
+def with_extra_fields(body: Json, extra: Mapping[str, Any]) -> Json:
+    """A dotted name is a path. Objects are merged, so that `generationConfig.topK` keeps its siblings."""
+    for path, value in extra.items():
+        first, *rest = path.split(".")
+        for name in reversed(rest):
+            value = {name: value}
+        if isinstance(body.get(first), msgspec.Raw):
+            body = body | {first: decode_json(body[first])}
+        body = overlay(body, {first: value})
+    return body

@@ -1,0 +1,84 @@
+"""The default transport."""
+
+import asyncio
+import io
+import socket
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from cameleer_llm.providers.transport.environment import ca_locations, tls_context
+from cameleer_llm.providers.transport.pools import Pool, Pools
+
+KEEP_IDLE_CONNECTION_SECONDS = 50  # Under the minute after which load balancers commonly drop one.
+LARGE_BODY_BYTES = 1 << 20
+
+_pools = Pools(aiohttp.ClientSession.close)
+
+
+def _new_session() -> aiohttp.ClientSession:
+    # No cap on connections: a call that waited for one would time out for no fault of the provider's.
+    connector = aiohttp.TCPConnector(
+        limit=0, keepalive_timeout=KEEP_IDLE_CONNECTION_SECONDS, socket_factory=_socket
+    )
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+
+
+def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """With TCP keep-alive, so that a NAT does not forget a connection while a model thinks in silence."""
+    connection = socket.socket(*address[:3])
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if hasattr(socket, "TCP_KEEPIDLE"):
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+    return connection
+
+
+@lru_cache(maxsize=256)
+def _parsed(url: str) -> URL:
+    return URL(url, encoded=url.isascii())  # SigV4 signs the path as it is written.
+
+
+class AiohttpTransport:
+    errors: tuple[type[Exception], ...] = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+    def __init__(self, connect_seconds: float, proxy: str | None) -> None:
+        self._timeout = aiohttp.ClientTimeout(total=None, connect=connect_seconds)
+        self._proxy = proxy
+        self._ca_locations = ca_locations()
+        self._pool: Pool[aiohttp.ClientSession] | None = None
+
+    async def post(self, url: str, headers: Mapping[str, str], body: bytes) -> "_Response":
+        pool = self._pool
+        if pool is None or pool.loop is not asyncio.get_running_loop():
+            pool = self._pool = await _pools.join(self, None, _new_session)
+        response = await pool.client.request(
+            "POST",
+            _parsed(url),
+            data=body if len(body) < LARGE_BODY_BYTES else io.BytesIO(body),
+            headers=headers,
+            timeout=self._timeout,
+            proxy=self._proxy,
+            ssl=tls_context(self._ca_locations, ("http/1.1",)) if url.startswith("https") else True,
+            allow_redirects=False,
+        )
+        return _Response(response)
+
+    async def aclose(self) -> None:
+        self._pool = None
+        await _pools.leave(self)
+
+
+class _Response:
+    __slots__ = ("_response", "headers", "read", "status")
+
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+        self.status = response.status
+        self.headers: Mapping[str, str] = response.headers
+        self.read: Any = response.content.readany
+
+    async def aclose(self) -> None:
+        self._response.close()

@@ -1,0 +1,56 @@
+"""The idle and total timeouts of one attempt."""
+
+import asyncio
+from time import monotonic
+from types import TracebackType
+
+from cameleer_llm.core.errors import ModelError
+
+
+class Watchdog:
+    """Wrap each wait for the provider in `with watchdog:`. Time spent outside it is not silence.
+
+    One timer serves the whole attempt. Setting one for each read would cost more than decoding the chunk.
+    """
+
+    __slots__ = ("_deadline", "_expired", "_idle", "_since", "_timer", "_total", "_waiter")
+
+    def __init__(self, idle: float, total: float, grace: float = 0.0) -> None:
+        """`grace` extends the first wait, which includes sending the request."""
+        self._idle, self._total = idle, total
+        self._deadline = monotonic() + total
+        self._since = 0.0
+        self._waiter: asyncio.Task[object] | None = None
+        self._expired: str | None = None
+        self._timer = asyncio.get_running_loop().call_later(min(idle + grace, total), self._check)
+
+    def __enter__(self) -> None:
+        if self._expired:
+            raise ModelError(self._expired, "timeout", retryable=True)
+        self._waiter = asyncio.current_task()
+        self._since = monotonic()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
+    ) -> None:
+        waiter, self._waiter = self._waiter, None
+        # If someone else has cancelled the task too, theirs wins.
+        if self._expired and waiter and waiter.uncancel() == 0 and kind is asyncio.CancelledError:
+            raise ModelError(self._expired, "timeout", retryable=True) from None
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+    def _check(self) -> None:
+        now = monotonic()
+        silent_at = (self._since if self._waiter else now) + self._idle
+        if now >= self._deadline:
+            self._expired = f"The call took longer than requestTimeout, {self._total:g} s."
+        elif now >= silent_at:
+            self._expired = f"The provider was silent for longer than readTimeout, {self._idle:g} s."
+        else:
+            self._timer = asyncio.get_running_loop().call_later(
+                min(silent_at, self._deadline) - now, self._check
+            )
+        if self._expired and self._waiter:
+            self._waiter.cancel()
