@@ -30,6 +30,8 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
         tables = tomllib.loads(file.read_text("utf-8-sig"))
         for name in tables.keys() - Config.__struct_fields__:
             raise ValueError(f"Unknown setting '{name}'. {suggest(name, Config.__struct_fields__)}")
+        for model, rates in tables["prices"].items() if isinstance(tables.get("prices"), dict) else ():
+            _check_rates(model, rates)
         return msgspec.convert(tables, Config)
     except UnicodeDecodeError:
         raise ConfigError(f"{file}: the file is not UTF-8. Save it with that encoding.") from None
@@ -37,3 +39,13 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
         raise ConfigError(f"{file}: {error.strerror}.") from None
     except ValueError as error:
         raise ConfigError(f"{file}: {error}") from None
+
+
+def _check_rates(model: str, rates: object) -> None:
+    for name, value in rates.items() if isinstance(rates, dict) else ():
+        if isinstance(value, dict):
+            raise ValueError(f'A name with a dot needs quotes: [prices."{model}.{name}"].')
+    try:
+        msgspec.convert(rates, Rates)
+    except ValueError as error:
+        raise ValueError(f"[prices.{model}]: {error}") from None

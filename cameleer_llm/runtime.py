@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
-from os import PathLike
+from os import PathLike, environ
 from pathlib import Path
 from typing import Any, Self
 
 from cameleer_llm.components import BUILT_IN
+from cameleer_llm.config import load_config
 from cameleer_llm.core.uri import parse_uri
 from cameleer_llm.engine import Exchange, Processor
 from cameleer_llm.engine.compiler import Compiler
@@ -40,6 +41,7 @@ class Runtime:
     def __init__(
         self,
         *paths: str | PathLike[str],
+        config: str | PathLike[str] | None = None,
         store: str | None = None,
         profile: str | None = None,
         properties: Mapping[str, object] | None = None,
@@ -47,7 +49,9 @@ class Runtime:
         mocks: Mapping[str, Processor] | None = None,
         replace_from: Mapping[str, str] | None = None,
     ) -> None:
-        self.engine = Engine(Properties(properties or {}), Store(store))
+        settings = load_config(config)
+        store = store or environ.get("CAMELEER_STORE") or settings.store
+        self.engine = Engine(Properties(properties or {}), Store(store), settings)
         self.engine.beans.update(beans or {})
         self._paths, self._profile = [Path(path) for path in paths], profile
         self._compiler = Compiler(Endpoints(self.engine, BUILT_IN, mocks or {}), Problems())

@@ -2,7 +2,7 @@
 
 import typer
 
-from cameleer_llm.cli import check, run
+from cameleer_llm.cli import ask, check, run
 from cameleer_llm.cli.common import fail
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.store import StoreError
@@ -13,6 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # Its tracebacks can show local variables, and so keys.
 )
+app.command()(ask.ask)
 app.command()(run.run)
 app.command()(check.check)
 

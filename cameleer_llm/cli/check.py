@@ -1,14 +1,28 @@
 import typer
 
-from cameleer_llm.cli.common import Paths, Profile, PropertyList, fail, parse_properties, route_paths
+from cameleer_llm.cli.common import (
+    ConfigFile,
+    Paths,
+    Profile,
+    PropertyList,
+    fail,
+    parse_properties,
+    route_paths,
+)
 
 
-def check(paths: Paths = None, profile: Profile = None, properties: PropertyList = None) -> None:
+def check(
+    paths: Paths = None, config: ConfigFile = None, profile: Profile = None, properties: PropertyList = None
+) -> None:
     """Find the mistakes in route files, without running them."""
     from cameleer_llm.runtime import Runtime
 
     runtime = Runtime(
-        *route_paths(paths), store="memory:", profile=profile, properties=parse_properties(properties)
+        *route_paths(paths),
+        config=config,
+        store="memory:",
+        profile=profile,
+        properties=parse_properties(properties),
     )
     runtime.load()
     if not runtime.engine.routes:

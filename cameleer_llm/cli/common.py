@@ -15,6 +15,9 @@ Profile = Annotated[str | None, typer.Option(help="Also read application-PROFILE
 PropertyList = Annotated[
     list[str] | None, typer.Option("--property", "-p", metavar="NAME=VALUE", help="Set a property.")
 ]
+ConfigFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="By default $CAMELEER_CONFIG, else ./cameleer.toml.")
+]
 StoreUrl = Annotated[
     str | None,
     typer.Option(

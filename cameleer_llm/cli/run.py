@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from cameleer_llm.cli.common import Paths, Profile, PropertyList, StoreUrl, parse_properties, route_paths
+from cameleer_llm.cli.common import (
+    ConfigFile,
+    Paths,
+    Profile,
+    PropertyList,
+    StoreUrl,
+    parse_properties,
+    route_paths,
+)
 from cameleer_llm.cli.logs import logging_to_stderr
 
 if TYPE_CHECKING:
@@ -18,6 +26,7 @@ log = logging.getLogger("cameleer")
 
 def run(
     paths: Paths = None,
+    config: ConfigFile = None,
     host: Annotated[str | None, typer.Option(help="The address to listen on (default: 127.0.0.1).")] = None,
     port: Annotated[int | None, typer.Option(help="The port (default: 8080); 0 picks a free one.")] = None,
     store: StoreUrl = None,
@@ -32,7 +41,7 @@ def run(
     given |= {
         f"camel.server.{name}": value for name, value in (("host", host), ("port", port)) if value is not None
     }
-    runtime = Runtime(*route_paths(paths), store=store, profile=profile, properties=given)
+    runtime = Runtime(*route_paths(paths), config=config, store=store, profile=profile, properties=given)
     if sys.platform == "win32":
         from asyncio import new_event_loop
     else:

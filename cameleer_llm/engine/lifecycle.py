@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from cameleer_llm.config import Config
 from cameleer_llm.core.errors import ConfigError, ModelError
 from cameleer_llm.engine.errors import RouteError, describe
 from cameleer_llm.engine.exchange import Exchange, Processor
@@ -27,7 +28,8 @@ class Route:
 
 
 class Engine:
-    def __init__(self, properties: Properties, store: Store) -> None:
+    def __init__(self, properties: Properties, store: Store, config: Config) -> None:
+        self.config = config
         self.properties = properties
         self.store = store
         self.routes: dict[str, Route] = {}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -32,11 +33,9 @@ class Pipeline:
     def __init__(self, endpoint: Endpoint, config: Config) -> None:
         self._config = config
         presets = Presets(config.providers)
-        self.targets: list[Target] = []
-        for each in _with_fallbacks(endpoint):
-            if len(self.targets) > MAX_FALLBACKS:
-                raise ConfigError(f"A model may have at most {MAX_FALLBACKS} fallbacks.")
-            self.targets.append(_resolve(each, presets))
+        self.targets = list(islice(_with_fallbacks(endpoint, presets), MAX_FALLBACKS + 2))
+        if len(self.targets) > MAX_FALLBACKS + 1:
+            raise ConfigError(f"A model may have at most {MAX_FALLBACKS} fallbacks.")
         self.options = self.targets[0].options
         chat = [ChatProvider(target, config.prices, target is not self.targets[0]) for target in self.targets]
         self._providers: list[Provider] = [*chat]
@@ -82,12 +81,12 @@ def _retrying(provider: Callee[C, R], target: Target) -> Callee[C, R]:
     return Retry(provider, options.max_retries, options.retry_delay, longest_wait)
 
 
-def _with_fallbacks(endpoint: Endpoint) -> Iterator[Endpoint]:
-    yield endpoint
+def _with_fallbacks(endpoint: Endpoint, presets: Presets) -> Iterator[Target]:
+    yield _resolve(endpoint, presets)
     inherited = {name: value for name, value in endpoint.options.items() if name in _INHERITED}
     for position, name in enumerate(_model_names(endpoint.options.get("fallback_models", ())), 1):
         try:
-            yield from _with_fallbacks(read_endpoint(name).over(inherited))
+            yield from _with_fallbacks(read_endpoint(name).over(inherited), presets)
         except ConfigError as error:
             raise ConfigError(f"Fallback {position}: {error}") from None
 

@@ -90,10 +90,11 @@ def read_endpoint(name: str) -> Endpoint:
         raise ConfigError(
             f"'{shown}' names no provider. Write provider/model, such as openai/{shown}, or a URI."
         )
-    return endpoint_for(*parse_uri(name))
+    scheme, operation, written = parse_uri(name)
+    return endpoint_for(scheme, operation).under(read_options(ModelOptions, written, in_uri=True))
 
 
-def endpoint_for(scheme: str, operation: str, written: Mapping[str, object]) -> Endpoint:
+def endpoint_for(scheme: str, operation: str) -> Endpoint:
     if scheme not in OPERATIONS:
         raise ConfigError(
             f"Unknown model scheme '{scheme}'. {suggest(scheme, OPERATIONS)} Or write provider/model."
@@ -102,10 +103,9 @@ def endpoint_for(scheme: str, operation: str, written: Mapping[str, object]) -> 
         raise ConfigError(
             f"Unknown operation '{operation}' for {scheme}. {suggest(operation, OPERATIONS[scheme])}"
         )
-    options = read_options(ModelOptions, written, in_uri=True)
-    if scheme not in ("llm", "openai"):
-        options.setdefault("provider", scheme)
-    return Endpoint(OPERATIONS[scheme][operation], options)
+    return Endpoint(
+        OPERATIONS[scheme][operation], {} if scheme in ("llm", "openai") else {"provider": scheme}
+    )
 
 
 def resolve(endpoint: Endpoint, presets: Presets) -> Target:

@@ -162,7 +162,7 @@ async def test_the_next_request_echoes_what_the_accepted_one_did(shared, name):
                 reply, _ = await call(model, first)
                 accepted = state_in(assistant_turns(second["request"]["body"]))
                 new = accepted - state_in(assistant_turns(first["request"]["body"]))
-                # Only what came from this reply: clients also make up ids, and some cassettes hold unrelated calls.
+                # Only what this reply said: clients make up ids, and some cassettes hold unrelated calls.
                 said = json.dumps(reply.raw) + body_of(first).decode(errors="ignore")
                 said += said.replace("-", "+").replace("_", "/")
                 wanted = {pair for pair in new if json.dumps(pair[1]) in said}

@@ -20,7 +20,7 @@ class GeminiStream(StreamDecoder):
     def add(self, chunk: Json) -> None:
         self._head |= chunk
         if usage := chunk.get("usageMetadata"):
-            # Running totals. A count that a later chunk leaves out still stands, unless its total adds up without.
+            # Running totals. One that a later chunk leaves out stands, unless that chunk adds up without it.
             if usage.get("totalTokenCount") == sum(count(usage, name) for name in _ADDENDS):
                 self._usage |= dict.fromkeys(_ADDENDS, 0)
             self._usage |= usage

@@ -244,7 +244,8 @@ class BatchEmbedContents(Google):
         requests = self.body.get("requests") or ()
         require(0 < len(requests) <= 100, "BatchEmbedContentsRequest.requests: 1 to 100 can be in one batch")
         for request in requests:
-            require_fields(request, "model content", "BatchEmbedContentsRequest.requests.{}: not specified")
+            fields = "content" if self.api == "vertex" else "model content"  # Vertex reads the path's model.
+            require_fields(request, fields, "BatchEmbedContentsRequest.requests.{}: not specified")
             require(_text_to_embed(request), "EmbedContentRequest.content contains an empty Part.")
 
     def whole(self, reply: Reply) -> Json:

@@ -1,0 +1,130 @@
+"""A model endpoint's options, and the models that it calls."""
+
+import asyncio
+import re
+import time
+from typing import Annotated, Any, Literal
+
+from cachetools import LRUCache
+from msgspec import Meta
+
+from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.core.model_options import ModelOptions
+from cameleer_llm.core.options import plain_name, read_options
+from cameleer_llm.core.usage import listed_rates
+from cameleer_llm.engine import Endpoint
+from cameleer_llm.model import Model
+from cameleer_llm.providers.target import endpoint_for, overlay
+
+MAX_MODELS_BY_HEADER = 32
+
+_WHOSE_ACCOUNT = ("provider", "base_url", "api_key", "additional_header", "api_format")
+_UNSUPPORTED = {
+    r"tags|.*tool(execution|iterations|timeout)|maxagentictokens|.*strategy|mcp.*": "it runs no tools.",
+    r"ssl.*": "name your authority in SSL_CERT_FILE.",
+    r"oauthprofile|background": "calls are made with a key, and wait for their answer.",
+}
+
+
+class RouteModelOptions(ModelOptions, frozen=True):
+    """What a model endpoint takes in a route, beyond what it takes in Python."""
+
+    user_message: Annotated[str | None, "The prompt, in place of a text body."] = None
+    output_class: Annotated[
+        str | None, "A Python type, as `module:Name`, whose schema the answer must fit."
+    ] = None
+    streaming: Annotated[bool, "The body is the answer's chunks, as they arrive."] = False
+    chunk_processor: Annotated[
+        str | None, "An endpoint that gets each chunk. The body is then the whole answer."
+    ] = None
+    strip_thinking: Annotated[bool, "Move a leading `<think>` block to `CamelOpenAIThinkingContent`."] = False
+    store_full_response: Annotated[
+        bool, "Keep the provider's reply in the property `CamelOpenAIResponse`."
+    ] = False
+    additional_response_header: Annotated[
+        dict[str, str], "Copy a field of the reply to a header: `additionalResponseHeader.FIELD=Header`."
+    ] = {}  # noqa: RUF012
+    conversation_memory: Annotated[
+        bool, "Keep the turns in an exchange property. `systemMessage` starts afresh."
+    ] = False
+    conversation_history_property: Annotated[str, "That property's name."] = "CamelOpenAIConversationHistory"
+    max_history_messages: Annotated[int, "Most messages remembered; 0 is all.", Meta(ge=0)] = 0
+    max_history_tokens: Annotated[
+        int, "Most tokens remembered, at four characters each; 0 is all.", Meta(ge=0)
+    ] = 0
+    builtin_tools: Annotated[
+        tuple[Literal["web_search", "file_search", "code_interpreter"], ...],
+        "Responses: tools that the provider runs.",
+    ] = ()
+    file_search_vector_store_ids: Annotated[tuple[str, ...], "Responses: the stores for `file_search`."] = ()
+    hosted_mcp_tools: Annotated[Any, "Responses: a JSON list of MCP servers for the provider to call."] = None
+
+
+class ModelEndpoint:
+    def __init__(self, endpoint: Endpoint) -> None:
+        values = _over_defaults(_read(endpoint.uri.options), _read(endpoint.defaults), endpoint.uri.scheme)
+        for name in ("fallback_models", "output_class"):
+            if any(
+                plain_name(k) == plain_name(name) and v in endpoint.data
+                for k, v in endpoint.uri.options.items()
+            ):
+                raise ConfigError(f"Message data cannot set {name}.")
+        for name in ("json_schema", "system_message", "developer_message", "user_message"):
+            if name in values:
+                values[name] = endpoint.resource(values[name])
+        self.options = RouteModelOptions(**values)
+        own = {name: value for name, value in values.items() if name in ModelOptions.__struct_fields__}
+        self._written = endpoint_for(endpoint.uri.scheme, endpoint.uri.path).under(own)
+        self._config = endpoint.engine.config
+        self._by_header: LRUCache[str, Model] = LRUCache(MAX_MODELS_BY_HEADER)
+        # With no model here, each message has to name one. The rest can still be checked now.
+        self._has_model = bool(self.options.model or self.options.embedding_model)
+        self._default = Model(
+            self._written if self._has_model else self._named("unnamed"), config=self._config
+        )
+        endpoint.on_start(self._start)
+        endpoint.on_stop(self._stop)
+
+    def model(self, name: str | None, header: str) -> Model:
+        if not name and not self._has_model:
+            raise ConfigError(f"The endpoint needs a model: add model=NAME, or set the {header} header.")
+        if not name:
+            return self._default
+        if name not in self._by_header:
+            self._by_header[name] = Model(self._named(name), config=self._config)
+        return self._by_header[name]
+
+    def _named(self, name: str) -> Any:
+        return self._written.under({"model": name, "embedding_model": None})
+
+    async def _start(self) -> None:
+        self._default.pipeline.check_keys()
+        for target in self._default.pipeline.targets:
+            if target.preset.prices:  # Loading the price list would otherwise hold up the first message.
+                await asyncio.to_thread(
+                    listed_rates, target.preset.prices, target.model, None, time.time(), 0
+                )
+
+    async def _stop(self) -> None:
+        for model in (self._default, *self._by_header.values()):
+            await model.aclose()
+
+
+def _read(written: dict[str, str]) -> dict[str, Any]:
+    for name in written:
+        for pattern, reason in _UNSUPPORTED.items():
+            if re.fullmatch(pattern, plain_name(name.partition(".")[0])):
+                raise ConfigError(f"Camel's option '{name}' is not supported on a model endpoint: {reason}")
+    return read_options(RouteModelOptions, written, in_uri=True)
+
+
+def _over_defaults(own: dict[str, Any], defaults: dict[str, Any], scheme: str) -> dict[str, Any]:
+    """The component's key and address are not for an endpoint that names another vendor."""
+    if scheme in ("llm", "openai") and own.keys() & {"provider", "base_url", "api_format"}:
+        if "provider" in own:
+            same = own["provider"] == defaults.get("provider", "openai")
+        else:
+            same = "base_url" in own and own["base_url"] == defaults.get("base_url")
+        if not same:
+            defaults = {name: value for name, value in defaults.items() if name not in _WHOSE_ACCOUNT}
+    return overlay(defaults, own)
