@@ -2,8 +2,9 @@ PYTHON ?= python3
 PORT ?= 8080
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+MODEL_FILES := config.json,generation_config.json,tokenizer.json,tokenizer_config.json,special_tokens_map.json,model.safetensors
 
-.PHONY: run test lint bench
+.PHONY: run test test-real lint docs bench
 
 run: .venv/.installed  ## Serve the quickstart route.
 	@test -n "$$LLM_ENDPOINT" || echo "Answers come from the built-in simulator. Set LLM_ENDPOINT for a real model."
@@ -13,14 +14,32 @@ run: .venv/.installed  ## Serve the quickstart route.
 test: .venv/.installed-dev
 	$(BIN)/pytest -q -n auto
 
+test-real: .venv/.installed-dev .real/.installed  ## Needs micromamba and curl; takes 1.3 GB.
+	CAMELEER_REAL_SERVERS=.real $(BIN)/pytest -q tests/models/test_real_servers.py
+
+.real/.installed:
+	micromamba create --quiet --yes --prefix ./.real/llama --channel conda-forge 'llama.cpp=*=cpu*'
+	micromamba create --quiet --yes --prefix ./.real/ollama --channel conda-forge 'ollama=*=cpu*'
+	curl --silent --show-error --fail --location --create-dirs --output '.real/model/#1' \
+		'https://huggingface.co/HuggingFaceTB/SmolLM2-135M-Instruct/resolve/main/{$(MODEL_FILES)}'
+	@touch $@
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.installed-dev  ## Time model calls beside the official SDKs.
-	$(BIN)/python -m benchmarks.calls
+docs: .venv/.installed
+	$(BIN)/python docs/generate.py
+
+bench: .venv/.installed benchmarks/.peers/.installed  ## Time model calls beside the peers.
+	$(BIN)/python benchmarks/calls.py
+
+benchmarks/.peers/.installed: benchmarks/peers.txt
+	$(PYTHON) -m venv benchmarks/.peers
+	benchmarks/.peers/bin/python -m pip install --quiet --requirement $<
+	@touch $@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.13")'

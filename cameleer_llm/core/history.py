@@ -34,14 +34,16 @@ def adapt_history(
 
     for message in messages:
         if message.role == "assistant":
+            if message.issuer is None and len(message.parts) == 1 and isinstance(message.parts[0], Text):
+                adapted.append(message)  # Most turns of a long history need nothing.
+                continue
             own = message.issuer in issuers
             if not own and message.issuer is not None:
                 message = Message("assistant", tuple(_portable(message.parts)), name=message.name)
             if not message.parts:
                 continue
-            if len(message.parts) > 1 or not isinstance(message.parts[0], Text):
-                parts = [fit(part, own) if isinstance(part, ToolCall) else part for part in message.parts]
-                message = Message("assistant", tuple(parts), message.issuer, message.name)
+            parts = [fit(part, own) if isinstance(part, ToolCall) else part for part in message.parts]
+            message = Message("assistant", tuple(parts), message.issuer, message.name)
         elif renamed and message.role == "tool":
             results = [
                 replace(part, call_id=renamed.get(part.call_id, part.call_id))

@@ -10,7 +10,13 @@ Role = Literal["system", "developer", "user", "assistant", "tool"]
 
 
 class _Part(
-    msgspec.Struct, frozen=True, kw_only=True, tag=str.lower, omit_defaults=True, repr_omit_defaults=True
+    msgspec.Struct,
+    frozen=True,
+    kw_only=True,
+    gc=False,
+    tag=str.lower,
+    omit_defaults=True,
+    repr_omit_defaults=True,
 ):
     opaque: Json | None = None
     """What the provider attached and wants back, such as a signature. It goes to no other provider."""
@@ -88,7 +94,7 @@ Part = Text | Image | Document | Reasoning | ToolCall | ToolResult | Unknown
 Content = str | Text | Image | Document
 
 
-class Message(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+class Message(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, repr_omit_defaults=True):
     role: Role
     parts: tuple[Part, ...]
     issuer: str | None = None

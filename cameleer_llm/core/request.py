@@ -21,7 +21,7 @@ def to_json(value: object) -> bytes:
         raise invalid_request(f"The request cannot be sent: {error}") from None
 
 
-class ToolSpec(msgspec.Struct, frozen=True):
+class ToolSpec(msgspec.Struct, frozen=True, gc=False):
     """A function that the model may call."""
 
     name: str

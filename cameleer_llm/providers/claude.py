@@ -70,6 +70,8 @@ def breakpoints(users_ttls: Sequence[Sequence[str]], ttl: str) -> list[int]:
 
     `users_ttls` lists the user's own markers in each section. They count toward the limit and are left alone.
     """
+    if not any(users_ttls):
+        return [2, 1, 0]
     spare = MAX_BREAKPOINTS - sum(map(len, users_ttls))
     chosen = []
     for section in (2, 1, 0):

@@ -127,3 +127,9 @@ def present(**fields: Any) -> Json:
 def count(usage: Json | None, name: str) -> int:
     """A token count that may be missing or null."""
     return int(usage.get(name) or 0) if usage else 0
+
+
+def text_of(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"expected text, not {type(value).__name__}")
+    return value

@@ -47,7 +47,7 @@ _EXHAUSTED = re.compile(
 _OVERFLOWED = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum context length|reduce the length of the messages"
     r"|exceeded max context length|(prompt|input) is too long|input token count|number of tokens allowed"
-    r"|input tokens exceeded"
+    r"|input tokens exceeded|exceeds the context length"
 )
 
 

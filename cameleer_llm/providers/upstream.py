@@ -135,7 +135,7 @@ class Incoming:
     async def read_all(self, limit: int = MAX_REPLY_BYTES) -> bytes:
         pieces = []
         try:
-            while self._received <= limit and (data := await self.read()):
+            while self._received <= limit and not self.response.at_end() and (data := await self.read()):
                 pieces.append(data)
         finally:
             await self.aclose()
@@ -150,6 +150,8 @@ class Incoming:
         return error
 
     async def linger(self) -> None:
+        if self.response.at_end():
+            return
         with suppress(ModelError, TimeoutError):
             async with asyncio.timeout(_LINGER_SECONDS):
                 while await self.read():

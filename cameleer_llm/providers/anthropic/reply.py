@@ -2,7 +2,7 @@ from cameleer_llm.core.messages import Json, Message, Part, Reasoning, Text, Unk
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.usage import Usage
 from cameleer_llm.providers.claude import FINISH
-from cameleer_llm.providers.codec import count, mint_call_id
+from cameleer_llm.providers.codec import count, mint_call_id, text_of
 
 
 def decode(body: Json, issuer: str) -> Reply:
@@ -26,14 +26,17 @@ def decode(body: Json, issuer: str) -> Reply:
 
 
 def _part(block: Json) -> Part:
-    match block:
-        case {"type": "text", "text": str(text)}:
-            return Text(text, opaque={"citations": block["citations"]} if block.get("citations") else None)
-        case {"type": "tool_use", "name": name}:
+    match block["type"]:
+        case "text":
+            cited = {"citations": block["citations"]} if block.get("citations") else None
+            return Text(text_of(block["text"]), opaque=cited)
+        case "tool_use":
             # A call made by the provider's own code sandbox must say so when it goes back.
             caller = block.get("caller") or {"type": "direct"}
             opaque = None if caller["type"] == "direct" else {"caller": caller}
-            return parse_tool_call(block.get("id") or mint_call_id(), name, block.get("input"), opaque)
-        case {"type": "thinking" | "redacted_thinking"}:
+            return parse_tool_call(
+                block.get("id") or mint_call_id(), block["name"], block.get("input"), opaque
+            )
+        case "thinking" | "redacted_thinking":
             return Reasoning(block.get("thinking") or "", opaque=block)
     return Unknown(opaque=block)

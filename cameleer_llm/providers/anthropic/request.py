@@ -24,10 +24,8 @@ def encode(prompt: Prompt, target: Target) -> Json:
                 turns[-1]["content"] += blocks
             else:
                 turns.append({"role": role, "content": blocks})
-    tools = [*prompt.builtin_tools, *(_tool(tool, marked[0]) for tool in prompt.tools)]
-    marked[0].extend(
-        _ttl(tool["cache_control"]) for tool in prompt.builtin_tools if tool.get("cache_control")
-    )
+    tools = [*map(dict, prompt.builtin_tools), *map(_tool, prompt.tools)]
+    marked[0].extend([_ttl(tool["cache_control"]) for tool in tools if "cache_control" in tool])
     if options.prompt_caching in ("auto", "true"):
         _add_breakpoints([tools, system, turns[-1]["content"] if turns else []], marked, options)
 
@@ -61,11 +59,9 @@ def _add_breakpoints(
         marked[2].append(_ttl(automatic))
         sections[2] = []
     for section in breakpoints(marked, ttl):
-        blocks = sections[section]
-        for position in reversed(range(len(blocks))):
-            block = blocks[position]
+        for block in reversed(sections[section]):
             if block.get("type") not in _UNMARKABLE and not block.get("defer_loading"):
-                blocks[position] = block | {"cache_control": block.get("cache_control", marker)}
+                block.setdefault("cache_control", marker)
                 break
 
 
@@ -73,7 +69,7 @@ def _ttl(marker: Json) -> str:
     return str(marker.get("ttl", "5m"))
 
 
-def _tool(tool: ToolSpec, marked: list[str]) -> Json:
+def _tool(tool: ToolSpec) -> Json:
     encoded: Json = {"name": tool.name, "input_schema": tool.schema}
     if tool.description:
         encoded["description"] = tool.description
@@ -81,7 +77,6 @@ def _tool(tool: ToolSpec, marked: list[str]) -> Json:
         encoded["strict"] = True
     if tool.cache_control:
         encoded["cache_control"] = tool.cache_control
-        marked.append(_ttl(tool.cache_control))
     return encoded
 
 

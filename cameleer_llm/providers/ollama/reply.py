@@ -5,7 +5,7 @@ from cameleer_llm.core.messages import Json, Message, Part, Reasoning, Text, par
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.stream import ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
 from cameleer_llm.core.usage import Usage
-from cameleer_llm.providers.codec import StreamDecoder, count, cut_short, mint_call_id
+from cameleer_llm.providers.codec import StreamDecoder, count, cut_short, mint_call_id, text_of
 from cameleer_llm.providers.framing import Lines
 
 
@@ -15,7 +15,7 @@ def decode(body: Json, issuer: str) -> Reply:
     message = body["message"]
     parts: list[Part] = [Reasoning(message["thinking"])] if message.get("thinking") else []
     if message.get("content"):
-        parts.append(Text(message["content"]))
+        parts.append(Text(text_of(message["content"])))
     for call in message.get("tool_calls") or ():
         function = call["function"]
         parts.append(

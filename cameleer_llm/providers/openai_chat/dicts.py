@@ -5,6 +5,7 @@ from typing import Any
 
 from cameleer_llm.core.messages import Document, Image, Json, Message, Reasoning, Text, ToolCall, ToolResult
 from cameleer_llm.core.request import ToolSpec
+from cameleer_llm.providers.codec import text_of
 from cameleer_llm.providers.openai_chat.reply import assistant_parts
 
 ANY_CHAT_ISSUER = "openai-chat"
@@ -19,7 +20,7 @@ def read_message(message: Json) -> Message:
     if len(message) == 2 and isinstance(content, str) and role in _ROLES:
         return Message(role, (Text(content),))
     if role == "tool":
-        return Message("tool", (ToolResult(_text(message["tool_call_id"]), _content(content or "")),))
+        return Message("tool", (ToolResult(text_of(message["tool_call_id"]), _content(content or "")),))
     if role == "assistant":
         return _assistant(message)
     if role not in _ROLES:
@@ -54,7 +55,7 @@ def _part(part: Any) -> Text | Image | Document:
         return part
     kind, marker = part["type"], part.get("cache_control")
     if kind in ("text", "refusal"):
-        return Text(_text(part[kind]), cache_control=marker)
+        return Text(text_of(part[kind]), cache_control=marker)
     if kind == "image_url":
         image = part[kind] if isinstance(part[kind], dict) else {"url": part[kind]}
         return Image(**_source(image["url"]), detail=image.get("detail"), cache_control=marker)
@@ -72,12 +73,6 @@ def _source(url: str) -> Json:
     if not data:
         raise ValueError("a data: URL must hold base64")
     return {"data": b64decode(data), "media_type": header.removeprefix("data:").partition(";")[0]}
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"expected text, not {type(value).__name__}")
-    return value
 
 
 def read_tool(tool: Json) -> ToolSpec | None:

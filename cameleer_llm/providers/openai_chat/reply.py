@@ -4,7 +4,7 @@ from cameleer_llm.core.errors import bad_reply
 from cameleer_llm.core.messages import Json, Message, Part, Reasoning, Text, parse_tool_call
 from cameleer_llm.core.reply import NO_USAGE, Reply
 from cameleer_llm.core.usage import Usage
-from cameleer_llm.providers.codec import count, mint_call_id
+from cameleer_llm.providers.codec import count, mint_call_id, text_of
 from cameleer_llm.providers.failures import reported_error
 
 # Each vendor has its own field for reasoning, and wants it back under the same name.
@@ -52,7 +52,7 @@ def assistant_parts(message: Json) -> tuple[Part, ...]:
         reasoning += thought
     parts: list[Part] = [Reasoning(reasoning, opaque=echo)] if echo else []
     if content:
-        parts.append(Text("".join([content])))  # The join refuses what is not text.
+        parts.append(Text(text_of(content)))
     ids = set()
     for call in message.get("tool_calls") or ():
         call_id = call.get("id")

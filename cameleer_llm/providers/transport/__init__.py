@@ -14,6 +14,8 @@ class Response(Protocol):
     headers: Mapping[str, str]
     read: Callable[[], Awaitable[bytes]]
     """Whatever has arrived. Empty at the end of the body."""
+    at_end: Callable[[], bool]
+    """True if the body is known to have ended, which saves a read."""
 
     async def aclose(self) -> None:
         """Hangs up, unless the body has ended."""

@@ -72,13 +72,14 @@ class AiohttpTransport:
 
 
 class _Response:
-    __slots__ = ("_response", "headers", "read", "status")
+    __slots__ = ("_response", "at_end", "headers", "read", "status")
 
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
         self.status = response.status
         self.headers: Mapping[str, str] = response.headers
         self.read: Any = response.content.readany
+        self.at_end: Any = response.content.at_eof
 
     async def aclose(self) -> None:
         self._response.close()

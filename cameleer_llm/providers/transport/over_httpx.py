@@ -59,6 +59,7 @@ class _Response:
         self.status = response.status_code
         self.headers: Mapping[str, str] = response.headers
         self.read: Callable[[], Awaitable[bytes]] = partial(anext, self._chunks, b"")
+        self.at_end: Callable[[], bool] = lambda: False
 
     async def aclose(self) -> None:
         await self._response.aclose()

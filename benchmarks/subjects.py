@@ -1,0 +1,132 @@
+"""Each client under test, behind the same two coroutines: `call` gives the text, and `stream` its pieces."""
+
+import tempfile
+from pathlib import Path
+
+
+class Ours:
+    uri = "llm:chat-completion?provider=openai"
+
+    def __init__(self, url, model="gpt-4.1", **options):
+        from cameleer_llm import Model
+
+        self.model = Model(self.uri, model=model, base_url=f"{url}/v1", api_key="key", **options)
+
+    async def call(self, messages, tools):
+        return (await self.model.complete(messages, tools=tools)).text
+
+    async def stream(self, messages):
+        async with self.model.stream(messages) as stream:
+            return [text async for text in stream.text()]
+
+
+class OursAnthropic(Ours):
+    uri = "anthropic:messages"
+
+
+class OursCached(Ours):
+    def __init__(self, url):
+        super().__init__(url, response_cache="exact")
+
+
+class Floor:
+    """aiohttp and msgspec, with no features at all."""
+
+    def __init__(self, url, model="gpt-4.1"):
+        import aiohttp
+        import msgspec
+
+        self.session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        self.url, self.name, self.json = f"{url}/v1/chat/completions", model, msgspec.json
+
+    def post(self, **body):
+        headers = {"Authorization": "Bearer key", "Content-Type": "application/json"}
+        return self.session.post(
+            self.url, data=self.json.encode({"model": self.name, **body}), headers=headers
+        )
+
+    async def call(self, messages, tools):
+        async with self.post(messages=messages, tools=tools) as response:
+            return self.json.decode(await response.read())["choices"][0]["message"]["content"]
+
+    async def stream(self, messages):
+        pieces = []
+        async with self.post(messages=messages, stream=True) as response:
+            async for line in response.content:
+                if line.startswith(b"data: {") and (choices := self.json.decode(line[6:])["choices"]):
+                    pieces.append(choices[0]["delta"].get("content", ""))
+        return pieces
+
+
+class OpenAI:
+    def __init__(self, url, model="gpt-4.1"):
+        import openai
+
+        client = openai.AsyncOpenAI(
+            base_url=f"{url}/v1", api_key="key", http_client=openai.DefaultAioHttpClient()
+        )
+        self.create, self.name = client.chat.completions.create, model
+
+    async def call(self, messages, tools):
+        reply = await self.create(model=self.name, messages=messages, **({"tools": tools} if tools else {}))
+        return reply.choices[0].message.content
+
+    async def stream(self, messages):
+        chunks = await self.create(model=self.name, messages=messages, stream=True)
+        return [chunk.choices[0].delta.content or "" async for chunk in chunks if chunk.choices]
+
+
+class Anthropic:
+    def __init__(self, url, model="claude-opus-5"):
+        import anthropic
+
+        client = anthropic.AsyncAnthropic(
+            base_url=url, api_key="key", http_client=anthropic.DefaultAioHttpClient()
+        )
+        self.create, self.name = client.messages.create, model
+
+    @staticmethod
+    def native_tools(tools):
+        functions = [tool["function"] for tool in tools]
+        return [
+            {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]}
+            for f in functions
+        ]
+
+    async def call(self, messages, tools):
+        reply = await self.create(
+            model=self.name, max_tokens=1024, messages=messages, **({"tools": tools} if tools else {})
+        )
+        return reply.content[0].text
+
+    async def stream(self, messages):
+        events = await self.create(model=self.name, max_tokens=1024, messages=messages, stream=True)
+        return [event.delta.text async for event in events if event.type == "content_block_delta"]
+
+
+class TensorZero:
+    def __init__(self, url, model="gpt-4.1"):
+        from tensorzero import AsyncTensorZeroGateway
+
+        with tempfile.TemporaryDirectory() as folder:
+            config = Path(folder, "tensorzero.toml")
+            config.write_text(
+                "[gateway]\nobservability.enabled = false\ndisable_pseudonymous_usage_analytics = true\n"
+                '[models.mock]\nrouting = ["mock"]\n[models.mock.providers.mock]\ntype = "openai"\n'
+                f'model_name = "{model}"\napi_base = "{url}/v1"\napi_key_location = "none"\n'
+            )
+            self.gateway = AsyncTensorZeroGateway.build_embedded(config_file=str(config), async_setup=False)
+
+    @staticmethod
+    def native_tools(tools):
+        return [tool["function"] for tool in tools]
+
+    async def call(self, messages, tools):
+        reply = await self.gateway.inference(
+            model_name="mock", input={"messages": messages}, additional_tools=tools
+        )
+        return reply.content[0].text
+
+    async def stream(self, messages):
+        chunks = await self.gateway.inference(model_name="mock", input={"messages": messages}, stream=True)
+        return [block.text async for chunk in chunks for block in chunk.content]
