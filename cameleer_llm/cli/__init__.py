@@ -2,7 +2,7 @@
 
 import typer
 
-from cameleer_llm.cli import ask, check, run
+from cameleer_llm.cli import ask, check, run, sagas
 from cameleer_llm.cli.common import fail
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.store import StoreError
@@ -16,6 +16,7 @@ app = typer.Typer(
 app.command()(ask.ask)
 app.command()(run.run)
 app.command()(check.check)
+app.add_typer(sagas.app, name="sagas")
 
 
 def main() -> None:

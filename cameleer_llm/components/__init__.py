@@ -4,11 +4,26 @@
 `cameleer_llm.components` entry point group.
 """
 
-_MODEL_SCHEMES = ("llm", "openai", "azure-openai", "anthropic", "gemini", "google-vertexai", "aws-bedrock")
+MODEL_SCHEMES = ("llm", "openai", "azure-openai", "anthropic", "gemini", "google-vertexai", "aws-bedrock")
 
 BUILT_IN = {
-    "direct": "cameleer_llm.components.direct:component",
+    **{
+        scheme: f"cameleer_llm.components.{scheme.replace('-', '_')}:component"
+        for scheme in (
+            "bean",
+            "direct",
+            "file",
+            "http",
+            "json-validator",
+            "log",
+            "mock",
+            "seda",
+            "stream",
+            "timer",
+        )
+    },
+    "https": "cameleer_llm.components.http:component",
     "platform-http": "cameleer_llm.components.rest:platform_http",
     "rest": "cameleer_llm.components.rest:rest",
-    **dict.fromkeys(_MODEL_SCHEMES, "cameleer_llm.components.models:component"),
+    **dict.fromkeys(MODEL_SCHEMES, "cameleer_llm.components.models:component"),
 }

@@ -17,6 +17,7 @@ _HOP_BY_HOP = {
     "connection", "content-length", "content-type", "date", "expect", "host", "keep-alive",
     "proxy-authorization", "te", "trailer", "transfer-encoding", "upgrade", "via",
 }  # fmt: skip
+CREDENTIAL = re.compile(r".*(authorization|key|token|secret|password)(-.*)?|cookie", re.IGNORECASE)
 _PARSED_TO_BE_SURE = 64 * 2**10
 
 

@@ -33,7 +33,17 @@ class SagaService(Options, frozen=True):
 
 class MemoryKeys:
     def __init__(self, size: int) -> None:
-        self.keys: LRUCache[str, bool] = LRUCache(size)
+        self._keys: LRUCache[str, bool] = LRUCache(size)
+
+    async def claim(self, key: str) -> bool:
+        was_claimed, self._keys[key] = key in self._keys, True
+        return not was_claimed
+
+    async def is_claimed(self, key: str) -> bool:
+        return key in self._keys
+
+    async def release(self, key: str) -> None:
+        self._keys.pop(key, None)
 
 
 BUILT_IN: dict[str, type[Options]] = {

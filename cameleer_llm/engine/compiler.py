@@ -142,11 +142,13 @@ class Compiler:
         if text.startswith("resource:"):
             text = read_resource(text, node.place.file.parent)
         if options.trim:
-            text = text.strip() + "\n" * (node["expression"].quoted and text.endswith("\n"))
+            text = text.strip() + "\n" * (node["expression"].quoted and options.expression.endswith("\n"))
         return node, structs.replace(options, expression=text)
 
-    def compile(self, holder: Node, *, is_predicate: bool = False) -> tuple[Expression, Compiled]:
-        parser, compiled = Simple(self.engine), Compiled(constant(None))
+    def compile(
+        self, holder: Node, *, is_predicate: bool = False, parser: Simple | None = None
+    ) -> tuple[Expression, Compiled]:
+        parser, compiled = parser or Simple(self.engine), Compiled(constant(None))
         convert: Callable[[Any], Any] | None = is_true if is_predicate else None
         with self.problems.at(holder.place):
             node, options = self.language(holder)
@@ -211,18 +213,25 @@ class Compiler:
         return producer
 
     def targets(
-        self, node: Node, *, allow_options: bool, delimiter: str | None = None, polled: bool = False
+        self,
+        node: Node,
+        *,
+        allow_options: bool,
+        lenient: bool,
+        delimiter: str | None = None,
+        polled: bool = False,
     ) -> Callable[[Exchange], Awaitable[list[Target]]]:
-        """The endpoints that a step works out for each message, from its `uri` or its expression."""
+        """The endpoints that a step works out for each message, from its `uri` or its expression.
+
+        As much of them as is written out is checked now, unless the step is lenient about invalid ones.
+        """
         parser, compute = Simple(self.engine), constant([])
         with self.problems.at(node.place):
-            folder = node.place.file.parent
-            compute = template = UriTemplate(
-                self._uri_parts(node, parser), folder, delimiter=delimiter, allow_options=allow_options
-            )
-            for scheme in template.schemes:
+            parts, folder = self._uri_parts(node, parser), node.place.file.parent
+            compute = template = UriTemplate(parts, folder, delimiter=delimiter, allow_options=allow_options)
+            for scheme in () if lenient else template.schemes:
                 self.endpoints.component(scheme)
-            for target in template.static:
+            for target in () if lenient else template.static:
                 endpoint, _ = (self.endpoints.poller if polled else self.endpoints.producer)(target)
                 self.used.append((node.place, endpoint))
         return _evaluator(Compiled(compute), parser, None)
@@ -294,10 +303,13 @@ _CLAUSES = {"doCatch": "doTry", "doFinally": "doTry", "onFallback": "circuitBrea
 
 
 def _attach_clauses(items: list[Node]) -> list[Node]:
-    """Camel also takes doCatch, doFinally and onFallback as steps after their block. Moves them inside it."""
+    """Nests what Camel lets stand side by side: a block and its clauses, a saga and the steps after it."""
     steps: list[Node] = []
-    for item in items:
+    for position, item in enumerate(items):
         name = next(iter(item.value), "") if isinstance(item.value, dict) else ""
+        if name == "saga" and "steps" not in item[name]:
+            rest = Node(items[position + 1 :], item.place, "steps")
+            return [*steps, item.with_entries(item[name].with_entries(rest))]
         if name not in _CLAUSES:
             steps.append(item)
         elif steps and isinstance(steps[-1].value, dict) and _CLAUSES[name] in steps[-1]:

@@ -34,8 +34,10 @@ from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.options import Options, plain_name
 from cameleer_llm.core.uri import EndpointUri, parse_uri
 from cameleer_llm.engine.exchange import Exchange, Processor
+from cameleer_llm.engine.languages.simple import Simple, constant
 from cameleer_llm.engine.lifecycle import Engine, Hook, Route
 from cameleer_llm.engine.source import read_resource
+from cameleer_llm.engine.values import to_text
 
 ENTRY_POINT_GROUP = "cameleer_llm.components"
 MAX_DYNAMIC_ENDPOINTS = 1000
@@ -81,6 +83,8 @@ class Endpoint:
     folder: Path
     data: frozenset[str]
     registry: "Endpoints"
+    is_dynamic: bool = False
+    """It was built for a message, not at load."""
     start_hooks: list[Hook] = field(default_factory=list)
     stop_hooks: list[Hook] = field(default_factory=list)
     checks: list[Callable[[], object]] = field(default_factory=list)
@@ -97,11 +101,12 @@ class Endpoint:
         """The `camel.component.SCHEME.*` properties, without that prefix."""
         return self.engine.properties.under(f"camel.component.{self.uri.scheme}.")
 
-    def options(self, declared: type[OptionsT]) -> OptionsT:
-        """The endpoint's own options over the component's defaults."""
-        own = {plain_name(name) for name in self.uri.options}
+    def options(self, declared: type[OptionsT], written: dict[str, str] | None = None) -> OptionsT:
+        """The endpoint's own options, or those of them that are given, over the component's defaults."""
+        written = self.uri.options if written is None else written
+        own = {plain_name(name) for name in written}
         inherited = {name: value for name, value in self.defaults.items() if plain_name(name) not in own}
-        return declared.parse(inherited | self.uri.options)
+        return declared.parse(inherited | written)
 
     def required_path(self, form: str) -> str:
         if not self.uri.path:
@@ -135,6 +140,18 @@ class Endpoint:
             return text
         self.reads_files = True
         return read_resource(text, self.folder)
+
+    def template(self, text: str) -> Callable[[Exchange], Awaitable[str]]:
+        """An option whose text is Simple, evaluated for each message."""
+        parser = Simple(self.engine)
+        compute = constant(text) if text in self.data else parser.expression(text)
+
+        async def evaluate(exchange: Exchange) -> str:
+            if parser.reads_body:
+                await exchange.read_body()
+            return to_text(compute(exchange))
+
+        return evaluate
 
     def check(self) -> None:
         for check in self.checks:
@@ -196,7 +213,7 @@ class Endpoints:
         key, (endpoint, call) = self._find(role, target, self._dynamic)
         if endpoint.stop_hooks:
             self._users[key] += 1
-            exchange.unit.at_end(partial(self._release, key))
+            exchange.unit.root.at_end(partial(self._release, key))
         if len(self._dynamic) > MAX_DYNAMIC_ENDPOINTS:
             await self._evict_oldest(but=key)
         if not endpoint.started:
@@ -214,7 +231,7 @@ class Endpoints:
             key = key, target.folder  # The same relative path names another file here.
             found = self._static.get(key) or home.get(key)
         if not found:
-            endpoint = Endpoint(*target, self)
+            endpoint = Endpoint(*target, self, is_dynamic=home is self._dynamic)
             call = (
                 self._producer(endpoint) if role == "producer" else self._builder(role, uri.scheme)(endpoint)
             )
@@ -231,7 +248,7 @@ class Endpoints:
     def _producer(self, endpoint: Endpoint) -> Processor:
         address = endpoint.uri.address
         produce = next((mock for glob, mock in self._mocks.items() if fnmatchcase(address, glob)), None)
-        component = Component() if produce else self.component(endpoint.uri.scheme)
+        component = Component(read_only=True) if produce else self.component(endpoint.uri.scheme)
         call: Processor = produce or self._builder("producer", endpoint.uri.scheme)(endpoint)
         if component.internal and component.read_only:
             return call
@@ -239,7 +256,7 @@ class Endpoints:
         async def send(exchange: Exchange) -> None:
             exchange.unit.has_effects |= not component.read_only
             await call(exchange)
-            exchange.unit.has_outside_data |= not component.internal
+            exchange.unit.root.has_outside_data |= not component.internal
             exchange.adopt_stream()
 
         return send

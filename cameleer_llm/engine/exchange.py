@@ -18,24 +18,40 @@ Ending = Callable[[BaseException | None], Awaitable[None]]
 
 
 class Unit:
-    """Camel's unit of work: what an exchange shares with the copies that it waits for."""
+    """Camel's unit of work: an exchange's life, with that of the copies that it waits for.
 
-    __slots__ = ("_endings", "dead_lettered", "has_effects", "has_outside_data")
+    Each branch of a split or multicast has a unit of its own, under the same root.
+    """
 
-    def __init__(self) -> None:
-        self.has_effects = False
-        """Once true, a caller who hangs up no longer cancels the exchange."""
-        self.has_outside_data = False
-        """Once true, invalid data is no longer sure to be the caller's fault."""
-        self.dead_lettered = False
+    __slots__ = ("_endings", "_has_effects", "_root", "dead_lettered", "has_outside_data")
+
+    def __init__(self, parent: "Unit | None" = None) -> None:
+        self._root: Unit | None = parent and parent.root
         self._endings: list[Ending] = []
+        self._has_effects = False
+        self.has_outside_data = False
+        """On the root. Once true, invalid data is no longer sure to be the caller's fault."""
+        self.dead_lettered = False
+
+    @property
+    def root(self) -> "Unit":
+        return self._root or self
+
+    @property
+    def has_effects(self) -> bool:
+        """Once true, a caller who hangs up no longer cancels the exchange."""
+        return self.root._has_effects
+
+    @has_effects.setter
+    def has_effects(self, value: bool) -> None:
+        self.root._has_effects = value
 
     def at_end(self, ending: Ending) -> None:
         """Calls `ending` with the failure or None, newest first."""
         self._endings.append(ending)
 
     async def end(self, failure: BaseException | None) -> None:
-        self.has_effects = True  # Cleaning up must not be cut short.
+        self._has_effects = True  # Cleaning up must not be cut short.
         while self._endings:
             try:
                 await self._endings.pop()(failure)
@@ -145,7 +161,7 @@ class Exchange:
         """Takes charge of a body that a producer has left streaming, so that it is always closed."""
         if hasattr(self.body, "__anext__") and type(self.body) is not TextStream:
             stream = self.body = TextStream(self.body)
-            self.unit.at_end(lambda _: stream.aclose())
+            self.unit.root.at_end(lambda _: stream.aclose())
 
     def set_header(self, name: str, value: Any) -> None:
         """Sets a header as the route's own, even if a caller sent that very value."""
@@ -192,6 +208,11 @@ class Exchange:
         copy.unit, copy.saga, copy.claims, copy.original = Unit(), None, (), None
         copy.expects_reply = False
         return copy
+
+    def adopt_result(self, result: "Exchange") -> None:
+        """Goes on as a copy that it has waited for, and ends if a failure was handled there."""
+        self.take(result)
+        self.stopped = result.failure_handled
 
     def take_message(self, other: "Exchange") -> None:
         self.body, self.headers = other.body, other.headers.copy()

@@ -107,6 +107,8 @@ class Engine:
 
     async def deliver(self, process: Processor, exchange: Exchange) -> Exception | None:
         """Attempts a message from outside. Shutdown may cancel its source, but the message goes on."""
+        if self.finished.is_set():
+            raise asyncio.CancelledError
         failure = await asyncio.shield(self.spawn(self.attempt(process, exchange)))
         self.count_message()
         return failure

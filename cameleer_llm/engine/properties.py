@@ -10,7 +10,7 @@ import javaproperties
 from msgspec import Meta
 
 from cameleer_llm.core.errors import ConfigError, suggest
-from cameleer_llm.core.options import Duration, Options, read_options
+from cameleer_llm.core.options import Duration, Options, declared, plain_name, read_options
 from cameleer_llm.engine.source import Node, OptionsT, Place, Problem, Problems, read_text
 from cameleer_llm.engine.values import MAX_BODY_BYTES
 
@@ -111,8 +111,11 @@ class Properties:
         return {key: value for key, value in values.items() if value is not None}
 
     def settings(self, kind: type[OptionsT]) -> OptionsT:
-        (group,) = (group for group, declared in SETTINGS.items() if declared is kind)
-        return kind.parse(self.under(group))
+        (group,) = (group for group, each in SETTINGS.items() if each is kind)
+        # The environment can set one that no file mentions.
+        from_anywhere = {option.name: self.get(group + option.uri_name) for option in declared(kind).values()}
+        written = {plain_name(name): value for name, value in (from_anywhere | self.under(group)).items()}
+        return kind.parse(written)
 
     def expand(self, text: str, *, in_uri: bool = False, nesting: int = 0) -> str | None:
         """The text with its placeholders filled in; None if it is an optional one that has no value."""

@@ -134,7 +134,8 @@ class ErrorHandler:
         exchange.properties["CamelFailureRouteId"] = exchange.route_id
         try:
             continued = await _holds(clause.continued, exchange, False)
-            dead = not (clause.steps or continued or self._own.place in exchange.handling) and self._own.steps
+            is_answered = clause is not self._own and (clause.steps or continued)
+            dead = bool(self._own.steps) and not is_answered and self._own.place not in exchange.handling
             handled = dead or await _holds(clause.handled, exchange, False)
             await _run_steps(self._own if dead else clause, exchange)
             if not (handled or continued):
@@ -142,7 +143,7 @@ class ErrorHandler:
         except Exception as failure:
             exchange.exhausted, exchange.stopped = failure, False
             raise
-        exchange.unit.dead_lettered |= bool(dead)
+        exchange.unit.dead_lettered |= dead
         if not continued:
             exchange.stopped = exchange.properties["CamelFailureHandled"] = True
 

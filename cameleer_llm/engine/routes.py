@@ -68,7 +68,8 @@ def compile_route(node: Node, options: RouteOptions, wider: list[Scope], compile
     steps, clauses = node.with_entries(source["steps"]).hoist(*CLAUSES)
     own = Scope()
     for clause in clauses:
-        own.add(clause)
+        with compiler.problems.at(clause.place):
+            own.add(clause)
     target = None
     with compiler.problems.at(source["uri"].place):
         target = compiler.target(source)

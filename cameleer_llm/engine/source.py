@@ -145,7 +145,9 @@ class Node:
                 steps.append(item)
         for name in filter(self.__contains__, names):
             listed = self[name].items if isinstance(self[name].value, list) else [self[name]]
-            clauses += [each[name] if name in each else replace(each, name=name) for each in listed]
+            for each in listed:  # A routeConfiguration wraps each one in its name again.
+                is_wrapped = isinstance(each.value, dict) and name in each
+                clauses.append(each[name] if is_wrapped else replace(each, name=name))
         return replace(self["steps"], value=steps), clauses
 
     def plain(self) -> Any:

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 from cameleer_llm.core.options import Options
@@ -63,8 +62,7 @@ class JoinedText(GroupedBody, frozen=True):
         return self.delimiter.join(map(to_text, bodies))
 
 
-@dataclass(frozen=True)
-class PythonStrategy:
+class PythonStrategy(Strategy, frozen=True):
     """The first message, with `combine(body so far, next body)`. The body so far starts as None."""
 
     combine: Callable[[Any, Any], Any]
@@ -74,7 +72,4 @@ class PythonStrategy:
         state = state or exchange
         is_async = inspect.iscoroutinefunction(self.combine)
         state.body = await (self.combine(*bodies) if is_async else asyncio.to_thread(self.combine, *bodies))
-        return state
-
-    def result(self, state: Exchange) -> Exchange:
         return state

@@ -94,6 +94,13 @@ async def crunch(function: Callable[[Any], T], body: Any) -> T:
     return function(body)
 
 
+def check_charset(name: str | None) -> None:
+    try:
+        "".encode(name or "utf-8")
+    except LookupError:
+        raise ConfigError(f"'{name}' is not a known charset.") from None
+
+
 def as_number(value: Any) -> int | float | None:
     """The number that a value is or spells, else None."""
     if type(value) in (int, float):

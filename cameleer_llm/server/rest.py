@@ -31,7 +31,6 @@ MAX_PARAMETERS = 1000
 
 # A route keeps its working data in headers, so only those with an HTTP header's kind of name are returned.
 _FOR_THE_CALLER = re.compile(r".+-.+|age|allow|etag|expires|link|location|pragma|refresh|vary", re.IGNORECASE)
-_FOR_A_BACK_END = re.compile(r".*(authorization|key|token|secret|password)(-.*)?|user-agent", re.IGNORECASE)
 
 
 def starlette_routes(served: list[HttpRoute], engine: Engine) -> list[Route]:
@@ -167,7 +166,7 @@ class Handler:
             raise RouteError("IllegalArgumentException", f"CamelHttpResponseCode cannot be {status}.")
 
         def wanted(name: str) -> bool:
-            is_usual = _FOR_THE_CALLER.fullmatch(name) and not _FOR_A_BACK_END.fullmatch(name)
+            is_usual = _FOR_THE_CALLER.fullmatch(name) and not wire.CREDENTIAL.fullmatch(name)
             return self._is_asked_for(name) or bool(is_usual and exchange.is_own(name))
 
         headers = wire.outgoing(exchange, wanted)

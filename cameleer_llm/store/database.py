@@ -61,13 +61,12 @@ class Store:
         self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Runs `query` as one transaction, which is on disk when this returns."""
-        return await asyncio.wrap_future(
-            self._thread.submit(self._run, lambda tx: query(tx, *args, **kwargs))
-        )
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._thread, self._run, lambda tx: query(tx, *args, **kwargs))
 
     async def close(self) -> None:
         if self._connection:
-            await asyncio.wrap_future(self._thread.submit(self._connection.close))
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._connection.close)
         self._thread.shutdown(wait=False)
 
     def _run(self, query: Callable[[Transaction], T]) -> T:

@@ -40,7 +40,7 @@ _LOGICAL = r"\s(&&|\|\|)\s"
 _AFTER_FUNCTION = re.compile(r"(\+\+|--)(?=\s|\Z)|\s+(\?:|\??~>)\s+")
 _LITERAL = re.compile(r"""'[^']*'|"[^"]*"|\S+""")
 _ACCESS = re.compile(r"(\?)?(?:\[(_*)\]|\.([\w-]+)(?:\((_*)\))?)")
-_NAMED = re.compile(r"(?:in\.)?(header|exchangeProperty|variable)s?(?:[.:]([^.\[?]+)|\[(_+)\])")
+_NAMED = re.compile(r"(?:in\.)?(header|exchangeProperty|variable)s?(?:[.:]([^.\[?(]+)|\[(_+)\])")
 _INIT_BLOCK = re.compile(r"\s*\$init\{(.*?)\}init\$\s*", re.DOTALL)
 _INIT_STATEMENT = re.compile(r"\s*(?://.*|\$(\w+)\s+(~?:=)\s+((?s:.*?));[ \t]*$)\s*", re.MULTILINE)
 _DATE = re.compile(r"([^:]+?)((?:[+-]\d[\dhmsd]*)*)(?::(.*))?", re.DOTALL)
@@ -98,15 +98,15 @@ def _with_body(compute: Compute, exchange: Exchange, body: Any) -> Any:
 class Simple:
     """Parses one expression."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, join: Callable[[Parts], Compute] = templates.join) -> None:
         self.reads_body = False
         """Whether a streamed body has to be joined before what was parsed can run."""
-        self._engine = engine
+        self._engine, self._join = engine, join
         self._local_functions: dict[str, Compute] = {}
         self._depth = 0
 
     def expression(self, text: str) -> Compute:
-        return self._after_init_block(text, self.template)
+        return self._after_init_block(text, lambda rest: self._join(self.parts(rest)))
 
     def predicate(self, text: str) -> Compute:
         return self._after_init_block(text, self._condition)
@@ -275,11 +275,9 @@ class Simple:
             return self._file(rest)
         if variable := re.fullmatch(r"(?:env|sysenv)[.:](.+)", text):
             return lambda _: os.environ.get(variable[1], os.environ.get(variable[1].upper()))
-        if named := _NAMED.match(masked):
-            if text[named.end() :].startswith("("):  # ${headers.size()}
-                named = None
-            else:
-                return self._named(text, named)
+        named = _NAMED.match(masked)
+        if named and not text.startswith("(", named.end()):  # Not ${headers.size()}.
+            return self._named(text, named)
         word = re.match(r"(?:in\.)?(\w*)(?:\((_*)\))?", masked)
         assert word
         arguments = None if word[2] is None else text[slice(*word.span(2))]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote
 
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange
@@ -21,6 +22,13 @@ def join(parts: Parts) -> Compute:
     if _LOOKS_LIKE_JSON.fullmatch("".join(part if isinstance(part, str) else "0" for part in parts)):
         return _render(_by_context(parts, '"', _json_value))
     return _render([part if isinstance(part, str) else (part, to_text) for part in parts])
+
+
+def join_query(parts: Parts) -> Compute:
+    """For a URL's query, where a value must not add a parameter."""
+    if len(parts) == 1:
+        return join(parts)
+    return _render([p if isinstance(p, str) else (p, lambda value: quote(to_text(value), "")) for p in parts])
 
 
 def join_jsonpath(parts: Parts) -> Compute:

@@ -1,6 +1,5 @@
 """Steps that set, remove and convert the parts of a message."""
 
-import codecs
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,10 +11,11 @@ from cameleer_llm.engine import beans
 from cameleer_llm.engine.compiler import EXPRESSION, Compiler, step
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
+from cameleer_llm.engine.languages import templates
 from cameleer_llm.engine.languages.simple import Simple
 from cameleer_llm.engine.recovery import LOG_LEVELS, LogLevel
 from cameleer_llm.engine.source import Node
-from cameleer_llm.engine.values import converter, crunch, name_matcher, to_text, type_named
+from cameleer_llm.engine.values import check_charset, converter, crunch, name_matcher, to_text, type_named
 from cameleer_llm.engine.variables import locate, set_variable
 
 
@@ -76,7 +76,9 @@ def _writer(kind: str, compiler: Compiler) -> Callable[[Exchange, str, Any], Non
 @step("setHeader", Named, *EXPRESSION)
 def set_named(node: Node, options: Named, compiler: Compiler) -> Processor:
     """Sets a header, an exchange property or a variable. The name may hold `${...}`."""
-    value, write, name = compiler.expression(node), _writer(node.name, compiler), options.name
+    write, name = _writer(node.name, compiler), options.name
+    join = templates.join_query if name.lower() in ("camelhttpquery", "camelhttprawquery") else templates.join
+    value, _ = compiler.compile(node, parser=Simple(compiler.engine, join))
     computed_name = compiler.template(node["name"])
 
     async def run(exchange: Exchange) -> None:
@@ -135,10 +137,7 @@ def remove_matching(node: Node, options: PatternOptions, compiler: Compiler) -> 
 
 def _conversion(options: ConvertOptions) -> Callable[[Any], Any]:
     convert, charset = converter(options.type), options.charset
-    try:
-        codecs.lookup(charset or "utf-8")
-    except LookupError:
-        raise ConfigError(f"'{charset}' is not a known charset.") from None
+    check_charset(charset)
 
     def conversion(value: Any) -> Any:
         try:

@@ -57,7 +57,7 @@ class PollOptions(EnrichOptions, frozen=True):
     timeout: Annotated[str, "How long to wait; 0 does not, and -1 is for ever."] = "-1"
 
 
-def strategy_of(node: Node, compiler: Compiler, default: Strategy) -> Strategy | PythonStrategy:
+def strategy_of(node: Node, compiler: Compiler, default: Strategy) -> Strategy:
     if "aggregationStrategy" in node:
         with compiler.problems.at(node["aggregationStrategy"].place):
             bean = beans.find(node["aggregationStrategy"].text, compiler.engine, node.place.file.parent)
@@ -118,7 +118,9 @@ async def open_producer(
 
 
 def _dynamic_call(node: Node, options: DynamicOptions, compiler: Compiler) -> Processor:
-    targets = compiler.targets(node, allow_options=options.allow_options)
+    targets = compiler.targets(
+        node, allow_options=options.allow_options, lenient=options.ignore_invalid_endpoint
+    )
 
     async def call(exchange: Exchange) -> None:
         (target,) = await targets(exchange)
@@ -161,7 +163,7 @@ def wire_tap(node: Node, options: TapOptions, compiler: Compiler) -> Processor:
     return run
 
 
-async def _merge(exchange: Exchange, reply: Exchange, strategy: Strategy | PythonStrategy) -> None:
+async def _merge(exchange: Exchange, reply: Exchange, strategy: Strategy) -> None:
     state = await strategy.add(await strategy.add(None, exchange.snapshot()), reply)
     if result := strategy.result(state):
         exchange.take(result)
@@ -191,7 +193,7 @@ def enrich(node: Node, options: EnrichOptions, compiler: Compiler) -> Processor:
 @step("pollEnrich", PollOptions, *URI, *EXPRESSION, shorthand="uri")
 def poll_enrich(node: Node, options: PollOptions, compiler: Compiler) -> Processor:
     """Takes one message from file: or seda:. If none comes, the body is null. `poll` waits 20 s."""
-    targets = compiler.targets(node, allow_options=options.allow_options, polled=True)
+    targets = compiler.targets(node, allow_options=options.allow_options, lenient=False, polled=True)
     strategy = strategy_of(node, compiler, UseLatest())
     written = "20s" if node.name == "poll" and "timeout" not in node else options.timeout
     timeout = None if written.startswith("-") else parse_duration(written)

@@ -1,0 +1,226 @@
+"""Taking files from a folder, for a route's source or for pollEnrich."""
+
+import asyncio
+import itertools
+import math
+import os
+import re
+import shutil
+import stat
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from cameleer_llm.components.file.folder import folder_and_options, inside, reporting
+from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.engine import Endpoint, Exchange, Route
+from cameleer_llm.engine.endpoints import Poller
+from cameleer_llm.engine.errors import BodyTooLarge
+from cameleer_llm.engine.values import MAX_BODY_BYTES
+
+_POLL_ENRICH_INTERVAL = 0.05
+
+
+class Inbox:
+    """The files that wait in a folder, and what becomes of each once its exchange has ended."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.folder, self.options = folder_and_options(endpoint)
+        options = self.options
+        try:
+            self._include, self._exclude = (
+                re.compile(each, re.IGNORECASE) for each in (options.include, options.exclude)
+            )
+        except re.error as error:
+            raise ConfigError(
+                f"'include' and 'exclude' are regular expressions, such as .*\\.json: {error}."
+            ) from None
+        self._name_of = endpoint.template(options.file_name) if options.file_name else None
+        self._orders = [_order(endpoint, each) for each in options.sort_by.split(";")]
+        self._moves = {text: endpoint.template(text) for text in (options.move, options.move_failed) if text}
+        self._remembers = options.noop if options.idempotent is None else options.idempotent
+        self._is_shared = options.noop and not self._remembers
+        self._busy: set[Path] = set()
+        self._done: set[Path] = set()
+
+    async def waiting(self) -> list[Exchange]:
+        """One exchange for each file, in order, with the file's headers and no body yet."""
+        name = self._name_of and await self._name_of(Exchange())
+        found = await asyncio.to_thread(self._scan, name)
+        self._done &= found.keys()
+        files = [
+            Exchange(None, headers)
+            for path, headers in found.items()
+            if path not in self._done and path not in self._busy
+        ]
+        for key_of, is_reversed in reversed(self._orders):
+            keys = {file: await key_of(file) for file in files}
+            files.sort(key=keys.__getitem__, reverse=is_reversed)
+        return files[: self.options.max_messages_per_poll or None]
+
+    def _scan(self, name: str | None) -> dict[Path, dict[str, Any]]:
+        found, folder = {}, self.folder.resolve()
+        rests_since = time.time() - self.options.read_lock_check_interval
+        for path in self._listed(folder) if name is None else [inside(folder, name)]:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                status = path.stat()
+                if stat.S_ISREG(status.st_mode) and (
+                    self.options.read_lock == "none" or status.st_mtime < rests_since
+                ):
+                    found[path] = {
+                        "CamelFileName": path.relative_to(folder).as_posix(),
+                        "CamelFileNameOnly": path.name,
+                        "CamelFilePath": str(path),
+                        "CamelFileAbsolutePath": str(path),
+                        "CamelFileParent": str(path.parent),
+                        "CamelFileLength": status.st_size,
+                        "CamelFileLastModified": int(status.st_mtime * 1000),
+                    }
+        return found
+
+    def _listed(self, folder: Path) -> Iterator[Path]:
+        options = self.options
+        endings = tuple(f".{each.lower()}" for each in options.include_ext) or ""
+        # Files that have been moved away must not be found again.
+        moved_to = {Path(text.partition("${")[0]).parts[:1] for text in self._moves}
+        for parent, folders, names in os.walk(folder):
+            folders[:] = [
+                each for each in folders if options.recursive and each[0] != "." and (each,) not in moved_to
+            ]
+            for name in names:
+                path = Path(parent, name)
+                relative = path.relative_to(folder).as_posix()
+                if (
+                    name[0] != "."
+                    and name.lower().endswith(endings)
+                    and self._include.fullmatch(name)
+                    and not self._exclude.fullmatch(name)
+                    and any(
+                        fnmatch(relative, each.replace("**/", "*")) for each in options.ant_include or "*"
+                    )
+                ):
+                    yield path
+
+    async def take(self, file: Exchange, exchange: Exchange) -> bool:
+        """Reads the file into the exchange, and sees to it at the exchange's end. False if another has it."""
+        headers, path = file.headers.copy(), Path(file.headers["CamelFilePath"])
+        if path in self._busy or path in self._done:
+            return False
+        if not self._is_shared:
+            self._busy.add(path)
+            exchange.unit.has_effects = True
+            exchange.unit.at_end(lambda failure: self._dispose(path, headers, exchange, failure))
+        exchange.headers.update(headers)
+        exchange.body = await asyncio.to_thread(self._read, path)
+        return True
+
+    def _read(self, path: Path) -> str | bytes:
+        with reporting("read", path):
+            if path.stat().st_size > MAX_BODY_BYTES:
+                raise BodyTooLarge(str(path), MAX_BODY_BYTES)
+            content = path.read_bytes()
+            return content.decode(self.options.charset) if self.options.charset else content
+
+    async def _dispose(
+        self, path: Path, headers: Mapping[str, Any], exchange: Exchange, failure: BaseException | None
+    ) -> None:
+        options = self.options
+        try:
+            if failure:
+                if options.move_failed and isinstance(failure, Exception):
+                    await self._move(path, options.move_failed, headers, exchange)
+                return
+            self._done.add(path)  # If it cannot be moved away, it must not be processed over and over.
+            if options.delete:
+                await asyncio.to_thread(path.unlink, missing_ok=True)
+            elif not options.noop:
+                await self._move(path, options.move, headers, exchange)
+            if not self._remembers:
+                self._done.discard(path)
+        finally:
+            self._busy.discard(path)
+
+    async def _move(self, path: Path, written: str, headers: Mapping[str, Any], exchange: Exchange) -> None:
+        view = exchange.snapshot()
+        view.headers.update(headers)
+        fixed, is_computed, _ = written.partition("${")
+        target = await self._moves[written](view) if is_computed else f"{written}/{path.name}"
+        root = path.parent / (fixed.rpartition("/")[0] if is_computed else written)
+
+        def move() -> None:
+            with reporting("move", path):
+                destination = inside(root, str(path.parent / target))
+                destination.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(path, destination)
+
+        await asyncio.to_thread(move)
+
+
+def _order(endpoint: Endpoint, written: str) -> tuple[Callable[[Exchange], Awaitable[str]], bool]:
+    name = re.sub(r"^(reverse:|ignoreCase:)*", "", written.strip())
+    text_of = endpoint.template(name if "${" in name else f"${{{name}}}")
+
+    async def key_of(file: Exchange) -> str:
+        text = await text_of(file)
+        return text.zfill(20) if text.isdigit() else text.lower() if "ignoreCase:" in written else text
+
+    return key_of, "reverse:" in written
+
+
+def consume(endpoint: Endpoint, route: Route) -> None:
+    inbox = Inbox(endpoint)
+    options = inbox.options
+
+    async def process(file: Exchange) -> None:
+        file.route_id = route.id
+        if await inbox.take(file, file):
+            await route.process(file)
+
+    async def work(files: Iterator[Exchange]) -> None:
+        for file in files:
+            await endpoint.engine.deliver(process, file)
+            file.body = None
+
+    async def watch() -> None:
+        await asyncio.sleep(options.initial_delay)
+        for _ in range(options.repeat_count) if options.repeat_count else itertools.count():
+            files = await inbox.waiting()
+            for index, file in enumerate(files):
+                file.properties.update(
+                    CamelBatchIndex=index, CamelBatchSize=len(files), CamelBatchComplete=file is files[-1]
+                )
+            shared = iter(files)
+            await asyncio.gather(
+                *(work(shared) for _ in range(min(options.concurrent_consumers, len(files))))
+            )
+            await asyncio.sleep(options.delay)
+
+    async def prepare() -> None:
+        try:
+            if options.auto_create:
+                await asyncio.to_thread(inbox.folder.mkdir, parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(f"Cannot make the folder {inbox.folder}: {error.strerror}.") from None
+
+    endpoint.on_start(prepare)
+    endpoint.engine.add_source(watch)
+
+
+def poll(endpoint: Endpoint) -> Poller:
+    inbox = Inbox(endpoint)
+
+    async def take(exchange: Exchange, timeout: float | None) -> bool:
+        clock = asyncio.get_running_loop().time
+        deadline = math.inf if timeout is None else clock() + timeout
+        while True:
+            for file in await inbox.waiting():
+                if await inbox.take(file, exchange):
+                    return True
+            if clock() >= deadline:
+                return False
+            await asyncio.sleep(min(_POLL_ENRICH_INTERVAL, deadline - clock()))
+
+    return take

@@ -1,0 +1,62 @@
+"""Writing the body to a file."""
+
+import asyncio
+import os
+import threading
+import uuid
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from cameleer_llm.components.file.folder import file_error, folder_and_options, inside, reporting
+from cameleer_llm.engine import Endpoint, Exchange, Processor
+from cameleer_llm.engine.values import to_bytes, to_text
+
+_appending = threading.Lock()
+
+
+def produce(endpoint: Endpoint) -> Processor:
+    folder, options = folder_and_options(endpoint)
+    name_of = endpoint.template(options.file_name or "${header.CamelFileName}")
+    ending = options.append_chars.replace("\\n", "\n").replace("\\r", "\r").replace("\\t", "\t")
+
+    def put(path: Path, mode: str, data: bytes) -> None:
+        with path.open(mode) as file:
+            with _appending if mode == "ab" else nullcontext():
+                file.write(data)
+                file.flush()
+            if options.force_writes:
+                os.fsync(file.fileno())
+
+    def store(name: str, body: Any) -> Path:
+        with reporting("write", folder / name):
+            path = inside(folder, Path(name).name if options.flatten else name)
+            data = (
+                (to_text(to_bytes(body)) + ending).encode(options.charset)
+                if options.charset
+                else to_bytes(body) + ending.encode()
+            )
+            if options.auto_create:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            if options.file_exist == "Append":
+                put(path, "ab", data)
+                return path
+            hidden = path.with_name(f".{uuid.uuid4().hex}")  # So that no reader sees half a file.
+            try:
+                put(hidden, "xb", data)
+                (os.replace if options.file_exist == "Override" else os.link)(hidden, path)
+            except FileExistsError:
+                if options.file_exist == "Fail":
+                    raise
+            finally:
+                hidden.unlink(missing_ok=True)
+            return path
+
+    async def write(exchange: Exchange) -> None:
+        body = await exchange.read_body()
+        if body is None and not options.allow_null_body:
+            raise file_error(f"Cannot write a null body to {folder}. Set allowNullBody for an empty file.")
+        name = await name_of(exchange) or ("" if options.file_name else exchange.id)
+        exchange.headers["CamelFileNameProduced"] = str(await asyncio.to_thread(store, name, body))
+
+    return write

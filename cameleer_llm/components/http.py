@@ -1,0 +1,232 @@
+"""http: and https: call a back end. Options that are not the component's own go into the query."""
+
+import base64
+import difflib
+import hashlib
+import io
+import re
+from typing import Annotated, Literal
+from urllib.parse import quote, urlencode
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from cameleer_llm.components import wire
+from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.core.options import Duration, Options, Secret, declared, plain_name
+from cameleer_llm.engine import Component, Endpoint, Exchange
+from cameleer_llm.engine.errors import BodyTooLarge, RouteError
+from cameleer_llm.engine.lifecycle import Engine
+from cameleer_llm.engine.values import MAX_BODY_BYTES, name_matcher, to_bytes, to_text
+from cameleer_llm.providers.transport.environment import ca_locations, proxy_for, tls_context
+
+MAX_CONNECTIONS = 1000
+Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"]
+_READS = ("GET", "HEAD", "OPTIONS")
+_URL_PUNCTUATION = "/%:@!$&'()*+,;=?"
+# Camel's options that are missing here. In the query they would do nothing, or give away a secret.
+_UNSUPPORTED = re.compile(
+    r"(proxy(Auth|Host|Port)|oauth2[A-Z]|httpClient|sslContext|x509|auth(Domain|Host)|cookie(Handler|Store)).*"
+    r"|headerFilterStrategy|connection(Close|RequestTimeout|sPerRoute)|maxTotalConnections|copyHeaders"
+    r"|disableStreamCache|ignoreResponseBody|lazyStartProducer|multipartUpload|preserveHostHeader|transferException"
+)
+
+
+class HttpOptions(Options, frozen=True):
+    http_method: Annotated[
+        Method | None, "Else CamelHttpMethod; else POST with a body and no query, or GET."
+    ] = None
+    throw_exception_on_failure: Annotated[bool, "Any other status fails the step."] = True
+    ok_status_code_range: Annotated[tuple[str, ...], "The statuses that succeed."] = ("200-299",)
+    bridge_endpoint: Annotated[bool, "Pass on the caller's method, path and query."] = False
+    forward_headers: Annotated[
+        tuple[str, ...], "Patterns for a caller's or back end's headers to pass on."
+    ] = ()
+    skip_request_headers: Annotated[bool, "Send none of the route's own headers."] = False
+    skip_response_headers: Annotated[bool, "Keep none of the reply's headers."] = False
+    skip_control_headers: Annotated[bool, "Ignore CamelHttpUri, CamelHttpPath and CamelHttpQuery."] = False
+    get_with_body: Annotated[bool, "Send the body with GET."] = False
+    delete_with_body: Annotated[bool, "Send the body with DELETE."] = False
+    follow_redirects: Annotated[bool, "Follow up to ten redirects."] = False
+    connect_timeout: Annotated[Duration, "For connecting."] = Duration(180)
+    response_timeout: Annotated[Duration, "For the whole call."] = Duration(180)
+    so_timeout: Annotated[Duration | None, "For each read."] = None
+    auth_method: Annotated[Literal["Basic", "Bearer"] | None, "Follows from the three below."] = None
+    auth_username: Annotated[str | None, "For Basic authentication."] = None
+    auth_password: Annotated[Secret, "Likewise."] = Secret()
+    auth_bearer_token: Annotated[Secret | None, "For Bearer authentication."] = None
+    authentication_preemptive: Annotated[bool, "Credentials always go with the first request."] = True
+
+
+def _session(engine: Engine) -> aiohttp.ClientSession:
+    # Without a jar: one caller's cookies must not go out with another's request.
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=MAX_CONNECTIONS), cookie_jar=aiohttp.DummyCookieJar()
+    )
+    engine.on_stop(session.close)
+    return session
+
+
+def _split_options(endpoint: Endpoint) -> tuple[HttpOptions, str]:
+    """The component's options, and the query that the rest make."""
+    known, own, query = declared(HttpOptions), {}, {}
+    for name, value in endpoint.uri.options.items():
+        if _UNSUPPORTED.fullmatch(re.sub(r"-(.)", lambda letter: letter[1].upper(), name)):
+            raise ConfigError(f"Camel's http option '{name}' is not supported.")
+        if plain_name(name) in known:
+            own[name] = value
+        elif nearest := difflib.get_close_matches(plain_name(name), known, n=1, cutoff=0.9):
+            hint = "If it is meant for the query, put it in the header CamelHttpQuery."
+            raise ConfigError(f"Unknown option '{name}'. Did you mean '{known[nearest[0]].uri_name}'? {hint}")
+        else:
+            query[name] = value
+    return endpoint.options(HttpOptions, own), urlencode(query, quote_via=quote)
+
+
+def _statuses(ranges: tuple[str, ...]) -> set[int]:
+    bounds = [re.fullmatch(r"(\d{3})(?:-(\d{3}))?", each) for each in ranges]
+    if not all(bounds):
+        raise ConfigError("Write okStatusCodeRange as 200-299, or as 200,204-206.")
+    return {status for each in bounds if each for status in range(int(each[1]), int(each[2] or each[1]) + 1)}
+
+
+def _parse(address: str) -> URL:
+    try:
+        url = URL(address)
+        if url.host and url.port and url.scheme in ("http", "https"):
+            return url
+    except ValueError:
+        pass
+    raise ConfigError("This is not a URL. Write http://host:port/path.")
+
+
+class HttpProducer:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._engine = endpoint.engine
+        self._options, query = _split_options(endpoint)
+        options, path = self._options, endpoint.required_path("http://host/path")
+        self._url = _parse(path if re.match(r"https?://", path) else f"{endpoint.uri.scheme}://{path}")
+        self._query = "&".join(filter(None, [self._url.raw_query_string, query]))
+        self._succeeds = _statuses(options.ok_status_code_range)
+        self._is_forwarded = name_matcher(options.forward_headers)
+        self._timeout = aiohttp.ClientTimeout(
+            total=options.response_timeout or None,
+            sock_connect=options.connect_timeout or None,
+            sock_read=options.so_timeout or None,
+        )
+        self._proxy = proxy_for(str(self._url))
+        self._authorization = options.auth_bearer_token and f"Bearer {options.auth_bearer_token}"
+        if options.auth_username:
+            pair = f"{options.auth_username}:{options.auth_password}"
+            self._authorization = f"Basic {base64.b64encode(pair.encode()).decode()}"
+
+    def _control(self, exchange: Exchange, name: str) -> str:
+        """A CamelHttp* header. The caller's own steer nothing, unless the endpoint is a bridge."""
+        is_heeded = exchange.is_own(name) or self._options.bridge_endpoint
+        is_skipped = self._options.skip_control_headers and name != "CamelHttpMethod"
+        return to_text(exchange.headers.get(name)) if is_heeded and not is_skipped else ""
+
+    def _target(self, exchange: Exchange) -> URL:
+        url, query = self._url, self._query
+        if not self._options.bridge_endpoint and (other := self._control(exchange, "CamelHttpUri")):
+            url = _parse(other)
+            query = url.raw_query_string or query
+        path = url.raw_path
+        if below := self._control(exchange, "CamelHttpPath"):
+            if ".." in re.split(r"[/\\]", below):
+                raise RouteError("IllegalArgumentException", "CamelHttpPath cannot hold '..'.", status=400)
+            path = f"{path.rstrip('/')}/{quote(below.lstrip('/'))}"
+        query = quote(self._control(exchange, "CamelHttpQuery"), _URL_PUNCTUATION) or query
+        return URL.build(
+            scheme=url.scheme, authority=url.raw_authority, path=path, query_string=query, encoded=True
+        )
+
+    def _headers(self, exchange: Exchange, method: str, url: URL) -> CIMultiDict[str]:
+        sends_own = not self._options.skip_request_headers
+        lines = wire.outgoing(
+            exchange, lambda name: (sends_own and exchange.is_own(name)) or self._is_forwarded(name)
+        )
+        headers = CIMultiDict(lines)
+        if self._authorization and url.origin() == self._url.origin():
+            headers["Authorization"] = self._authorization
+        if method not in _READS and (write := exchange.next_write()):
+            digest = hashlib.sha256(f"{write} {method} {url.origin()}{url.raw_path}".encode())
+            headers.setdefault("Idempotency-Key", digest.hexdigest()[:32])
+        return headers
+
+    async def __call__(self, exchange: Exchange) -> None:
+        options, body, url = self._options, await exchange.read_body(), self._target(exchange)
+        method = options.http_method or self._control(exchange, "CamelHttpMethod").upper()
+        method = method or ("GET" if url.raw_query_string or body is None else "POST")
+        headers, payload = self._headers(exchange, method, url), None
+        with_body = {"GET": options.get_with_body, "DELETE": options.delete_with_body, "HEAD": False}
+        if body is not None and with_body.get(method, True):
+            payload = to_bytes(body)
+            headers["Content-Type"] = wire.content_type(exchange, payload)
+        exchange.unit.has_effects |= method not in _READS
+        shown = f"{url.origin()}{url.raw_path}"  # The query may hold a key.
+        response, content = await self._request(method, url, headers, payload, shown)
+        reply = wire.decoded(content, response.headers.get("Content-Type", ""))
+        received = wire.incoming(response.headers.items())
+        if options.throw_exception_on_failure and response.status not in self._succeeds:
+            raise RouteError(
+                "HttpOperationFailedException",
+                f"HTTP operation failed invoking {shown} with statusCode: {response.status}",
+                status=502,
+                statusCode=response.status,
+                statusText=response.reason,
+                responseBody=to_text(reply),
+                responseHeaders=received,
+                uri=shown,
+            )
+        exchange.body, exchange.received_body = reply, content
+        for name in ("Content-Type", "CamelHttpResponseCode", "CamelHttpResponseText"):
+            exchange.headers.pop(name, None)  # They were about the body that has just been replaced.
+        exchange.receive(
+            item
+            for item in received.items()
+            if not options.skip_response_headers or item[0].lower() == "content-type"
+        )
+        exchange.receive(
+            [("CamelHttpResponseCode", response.status), ("CamelHttpResponseText", response.reason)]
+        )
+
+    async def _request(
+        self, method: str, url: URL, headers: CIMultiDict[str], payload: bytes | None, shown: str
+    ) -> tuple[aiohttp.ClientResponse, bytes]:
+        try:
+            async with self._engine.shared(_session).request(
+                method,
+                url,
+                data=io.BytesIO(payload) if payload and len(payload) > 2**20 else payload,
+                headers=headers,
+                timeout=self._timeout,
+                proxy=self._proxy,
+                ssl=tls_context(ca_locations(), ("http/1.1",)) if url.scheme == "https" else True,
+                allow_redirects=self._options.follow_redirects,
+            ) as response:
+                content = bytearray()
+                async for chunk in response.content.iter_any():
+                    content += chunk
+                    if len(content) > MAX_BODY_BYTES:
+                        raise BodyTooLarge(f"The reply of {shown}", MAX_BODY_BYTES)
+                return response, bytes(content)
+        except TimeoutError:
+            raise RouteError(
+                "SocketTimeoutException", f"{shown} did not answer in time.", status=504
+            ) from None
+        except aiohttp.ClientConnectorError as error:
+            kind = (
+                "UnknownHostException"
+                if isinstance(error, aiohttp.ClientConnectorDNSError)
+                else "ConnectException"
+            )
+            raise RouteError(kind, f"Cannot connect to {shown}: {error.os_error}", status=502) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise RouteError(
+                "SocketException", f"The call to {shown} broke off: {type(error).__name__}", status=502
+            ) from None
+
+
+component = Component(producer=HttpProducer, path="httpUri", options=HttpOptions, read_only=True)

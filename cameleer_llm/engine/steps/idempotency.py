@@ -1,0 +1,134 @@
+"""idempotentConsumer: each key's steps run once."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+from typing import Annotated
+
+from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.core.options import Duration, Options
+from cameleer_llm.engine import beans
+from cameleer_llm.engine.compiler import EXPRESSION, Compiler, step
+from cameleer_llm.engine.errors import RouteError
+from cameleer_llm.engine.exchange import Exchange, Processor, Unit
+from cameleer_llm.engine.lifecycle import Engine
+from cameleer_llm.engine.source import Node
+from cameleer_llm.engine.values import to_text
+from cameleer_llm.store import Store, keys
+
+MAX_PLAIN_KEY_LENGTH = 200
+
+
+class IdempotentOptions(Options, frozen=True):
+    id: Annotated[str | None, "Steps with one id share their keys in the store."] = None
+    idempotent_repository: Annotated[str | None, "A bean. Without one, keys are kept in the store."] = None
+    eager: Annotated[bool, "Claim the key first. If false, duplicates that overlap both run."] = True
+    skip_duplicate: Annotated[bool, "If false, a duplicate runs too, with CamelDuplicateMessage set."] = True
+    remove_on_failure: Annotated[bool, "Free the key if the exchange fails or is dead-lettered."] = True
+    completion_eager: Annotated[bool, "Decide that when these steps end, not the exchange."] = False
+    ttl: Annotated[Duration | None, "When a key in the store expires; by default never."] = None
+
+
+@dataclass(frozen=True)
+class StoredKeys:
+    store: Store
+    name: str
+    ttl: float | None
+
+    async def claim(self, key: str) -> bool:
+        return await self.store.run(keys.claim, keys.Key(self.name, key), self.ttl)
+
+    async def is_claimed(self, key: str) -> bool:
+        return await self.store.run(keys.is_claimed, keys.Key(self.name, key))
+
+    async def release(self, key: str) -> None:
+        await self.store.run(keys.release, keys.Key(self.name, key))
+
+
+@dataclass(eq=False)
+class Claim:
+    stored: keys.Key | None
+    """None if the key is in memory."""
+    unit: Unit
+    has_failed: bool = False
+    open_sagas: int = 0
+    """While a saga inside it is neither done nor undone, the key stays taken. The saga then frees it."""
+
+
+def _steps_seen(engine: Engine) -> Counter[str]:
+    return Counter()
+
+
+def _repository(node: Node, options: IdempotentOptions, compiler: Compiler) -> StoredKeys | beans.MemoryKeys:
+    if options.idempotent_repository:
+        bean = beans.find(options.idempotent_repository, compiler.engine, node.place.file.parent)
+        if not isinstance(bean, beans.MemoryKeys):
+            raise ConfigError(f"The bean '{options.idempotent_repository}' is not an idempotent repository.")
+        if options.ttl:
+            raise ConfigError("'ttl' is for keys in the store. A memory repository has 'cacheSize'.")
+        return bean
+    seen = compiler.engine.shared(_steps_seen)
+    seen[compiler.route_name] += not options.id
+    name = options.id or f"{compiler.route_name}#{seen[compiler.route_name]}"
+    return StoredKeys(compiler.engine.store, name, options.ttl)
+
+
+def _key(value: object) -> str:
+    key = to_text(value)
+    if not key:
+        raise RouteError("CamelExchangeException", "The idempotentConsumer's key is missing.", status=400)
+    is_plain = len(key) <= MAX_PLAIN_KEY_LENGTH and key.isprintable() and not key.startswith("sha256:")
+    return key if is_plain else f"sha256:{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()}"
+
+
+@step("idempotentConsumer", IdempotentOptions, "steps", *EXPRESSION)
+def idempotent_consumer(node: Node, options: IdempotentOptions, compiler: Compiler) -> Processor:
+    """Runs its steps once for each key. A repeat skips them, and has the property CamelDuplicateMessage."""
+    key_of, repository = compiler.expression(node), _repository(node, options, compiler)
+    steps = compiler.pipeline(node.require("steps"))
+    open_claims: dict[str, Claim] = {}
+
+    async def settle(key: str, claim: Claim, failure: BaseException | None) -> None:
+        if open_claims.get(key) is claim:
+            del open_claims[key]
+        # An exchange that was cancelled has not failed: what it did is unknown.
+        has_failed = isinstance(failure, Exception) or claim.unit.dead_lettered
+        is_free = has_failed and options.remove_on_failure and not claim.open_sagas
+        if is_free and options.eager:
+            await repository.release(key)
+        elif not is_free and not options.eager:
+            await repository.claim(key)
+
+    async def acquire(key: str, exchange: Exchange) -> Claim | None:
+        claim = open_claims.get(key)
+        if claim and claim.unit is exchange.unit and claim.has_failed and not claim.open_sagas:
+            claim.has_failed = False  # A redelivery is not a duplicate of itself.
+            return claim
+        exchange.unit.has_effects = True
+        if not await repository.claim(key) if options.eager else await repository.is_claimed(key):
+            return None
+        stored = keys.Key(repository.name, key) if isinstance(repository, StoredKeys) else None
+        fresh = open_claims[key] = Claim(stored, exchange.unit)
+        if not options.completion_eager:
+            exchange.unit.at_end(lambda failure: settle(key, fresh, failure))
+        return fresh
+
+    async def run(exchange: Exchange) -> None:
+        key = _key(await key_of(exchange))
+        claim = await acquire(key, exchange)
+        if claim is None:
+            exchange.properties["CamelDuplicateMessage"] = True
+            return None if options.skip_duplicate else await steps(exchange)
+        exchange.properties.pop("CamelDuplicateMessage", None)
+        outer, exchange.claims, failure = exchange.claims, (*exchange.claims, claim), None
+        try:
+            return await steps(exchange)
+        except BaseException as error:
+            claim.has_failed, failure = True, error
+            raise
+        finally:
+            exchange.claims = outer
+            if options.completion_eager:
+                await settle(key, claim, failure)
+
+    return run
