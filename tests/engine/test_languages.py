@@ -1,0 +1,197 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from cameleer_llm import ConfigError, Runtime
+from cameleer_llm.engine import Exchange
+from cameleer_llm.engine.errors import RouteError
+from cameleer_llm.engine.languages.simple import Simple
+
+ORDER = {"id": "A-1", "paid": True, "note": None, "a b": 1, "lines": [{"qty": 2}, {"qty": 5}], "total": 9.5}
+HEADERS = {"n": 7, "text": "Hello World", "digits": "007", "a.b": "dotted", "list": [3, 1, 3], "blank": " "}
+HEADERS |= {"CamelFileName": "in/report.tar.gz", "when": "2024-03-05T14:07:09+00:00", "json": '{"x": [1]}'}
+
+
+@pytest.fixture
+def simple():
+    return Simple(Runtime(properties={"shop": "Corner"}).engine)
+
+
+@pytest.fixture
+def exchange():
+    exchange = Exchange(ORDER, HEADERS)
+    exchange.properties["only"] = "property"
+    exchange.variables["v"] = {"k": "value"}
+    return exchange
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("${header.n}", 7),
+        ("n=${header.N} ${body[paid]} [${body[note]}] ${body[lines]}", "n=7 true [] [{qty=2}, {qty=5}]"),
+        ("$simple{in.header.n}${headers[n]}${header.a.b}${header.only}", "77dottedproperty"),
+        (r"a\tb\n\}", "a\tb\n}"),
+        ("${body['a b']}${body[lines][last][qty]}${body.lines[last-1].qty}", "152"),
+        ("${body[lines].size()} ${body.size} ${headers.size()}", "2 6 9"),
+        ("${body[note]?.length()}", None),
+        ("${header.missing.length()}", None),
+        ("${variable.v[k].toUpperCase().substring(1, 3)}", "AL"),
+        (r"${header.text.replaceAll('(l+)o{1}', '<$1>').split(' ')[0]}", "He<ll>"),
+        ("${body[lines][${header.list[1]}][qty]}", 5),
+        ("${headerAs(digits, Integer)}", 7),
+        ("${properties:shop}${properties:none:!}", "Corner!"),
+        ("${header.n > 5 ? 'big' : 'small'}", "big"),
+        ("${header.n > 9 || body[paid] == false ? 1 : ${header.text}}", "Hello World"),
+        ("${header.blank} ?: 'none'", "none"),
+        ("Dear ${header.missing} ?: ${header.text}!", "Dear Hello World!"),
+        ("${header.n}++", 8),
+        ("${header.text} ~> ${substringAfter(' ')} ~> ${concat($param, '!')}", "World!"),
+        ("${header.missing} ?~> ${length()}", None),
+        (
+            "$init{\n $n := ${header.n};\n $up ~:= ${trim()} ~> ${uppercase()};\n}init$$n ${up(' a ')}",
+            "7 A",
+        ),
+        ("${substring(1, 2, ${header.text})}", "ello Wor"),
+        ("${header.text} ~> ${replace(o, &quot;)}", 'Hell" W"rld'),
+        ("${substringBetween(${header.text}, 'H', ' ')}", "ello"),
+        ("${sum(${header.list}, 3)} ${max(1,2.5)} ${abs(-2)} ${average(1,2)}", "10 2.5 2 1.5"),
+        ("${sort(${distinct(${header.list})})}", [1, 3]),
+        ("${filter(${header.list}, ${body} > 1)}", [3, 3]),
+        ("${forEach(${body[lines]}, ${body[qty]})} ~> ${join('&', 'q=')}", "q=2&q=5"),
+        ("${iif(${header.n} == 7, yes, no)}${not(${body[paid]})}", "yesfalse"),
+        ("${range(3)}${list(a,1)}${map(k,v)}${pad(x,-3,0)}", "[1, 2][a, 1]{k=v}00x"),
+        ("${base64Encode(hi)} ${hash(hi, MD5)}", "aGk= 49f68a5c8493ec2c0bf489821c21fc3b"),
+        ("${safeQuote('a\"b')} ${toJson(${header.list})}", '"a\\"b" [3,1,3]'),
+        ("${jsonpath($.lines[1].qty)}${jq(.lines | length)}${jsonpath(header:json,$.x[0])}", "521"),
+        ("${file:name.ext} ${file:onlyname.noext} ${file:name.noext.single}", "tar.gz report in/report.tar"),
+        ("${date-with-timezone:header.when+1h:UTC:yyyy-MM-dd'T'HH:mm:ssXXX EEE}", "2024-03-05T15:07:09Z Tue"),
+        ("${random(3,4)}", 3),
+    ],
+)
+def test_expression(simple, exchange, text, expected):
+    assert simple.expression(text)(exchange) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("${header.digits} == 7", True),
+        ("${header.digits} == '7'", True),
+        ("${header.digits} equals '7'", False),
+        ("${body[total]} > '10'", False),
+        ("'129.9' < '1000'", True),
+        ("${body[paid]} == 'true'", True),
+        ("${body[note]} == null && ${header.n} != null", True),
+        ("${header.missing} < 1", False),
+        ("${header.text} =~ 'hello world'", True),
+        ("${header.text} contains 'o && W'", False),
+        ("${header.text} ~~ 'WORLD' && ${header.list} contains '1'", True),
+        ("${header.text} !startsWith 'W' && ${header.text} ends with 'd'", True),
+        ("${header.n} in '5, 7' && ${header.n} not in ${header.list}", True),
+        ("${header.n} range '1..7'", True),
+        ("${header.text} regex 'Hello'", False),
+        ("${header.n} is 'java.lang.Integer'", True),
+        ("true || false && false", False),
+        ("!${body[paid]}", False),
+        ("${header.missing}", False),
+    ],
+)
+def test_predicate(simple, exchange, text, expected):
+    assert simple.predicate(text)(exchange) is expected
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("${heder.n}", "Did you mean 'header'"),
+        ("${body.toUppercase()}", "Did you mean 'toUpperCase'"),
+        ("${body.substring()}", "does not take 0"),
+        ("${pad()}", "takes these arguments"),
+        ("${body", "never closed"),
+        ("${body} contians 'a'", "Did you mean 'contains'"),
+        ("${body}=='a'", "a space on each side"),
+        ("body == 'a'", "Did you mean ${body}"),
+        ("(${body} == 1) && true", "no parentheses"),
+        ("${body} regex '('", "right side of 'regex'"),
+        ("${bean:thing}", "not supported"),
+        ("${trim(" * 40 + ")}" * 40, "nested over 32"),
+    ],
+)
+def test_mistake(simple, text, hint):
+    with pytest.raises(ConfigError) as caught:
+        simple.predicate(text)
+    assert hint in str(caught.value)
+
+
+@pytest.mark.parametrize("path", ["__class__", "secret", "getSecret()", "upper", "class.__init__.x"])
+def test_python_attributes_are_out_of_reach(simple, path):
+    class Account:
+        secret = "hidden"
+
+    for body in (Account(), "text"):
+        with pytest.raises(RouteError):
+            simple.expression(f"${{body.{path}}}")(Exchange(body))
+
+
+def test_text_that_is_not_a_number_does_not_slip_under_a_limit(simple):
+    with pytest.raises(RouteError, match="'1,299' is not a number"):
+        simple.predicate("${body} > 200")(Exchange("1,299"))
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (None, None),
+        (1.5, 1.5),
+        ("12", 12),
+        ({"a": [1]}, {"a": [1]}),
+        (b"[1]", [1]),
+        ('1, "x": 2', '1, "x": 2'),
+    ],
+)
+def test_a_bare_value_in_a_json_template_is_one_json_value(simple, value, expected):
+    assert json.loads(simple.expression('{"v": ${body}}')(Exchange(value))) == {"v": expected}
+
+
+@pytest.mark.parametrize(
+    ("language", "body", "expected"),
+    [
+        ("constant: 400", None, "400"),
+        ("constant: {expression: 400, resultType: int}", None, 400),
+        ("expression: {simple: {expression: '  ${body} '}}", 1, 1),
+        ("simple: {expression: ' a ', trim: false}", None, " a "),
+        ('simple: "${body}\\n"', "a", "a\n"),
+        ("simple: {expression: '${body} > 1', resultType: boolean}", 2, True),
+        ("header: N", None, 7),
+        ("jsonpath: $.lines[*].qty", json.dumps(ORDER), [2, 5]),
+        ("jsonpath: $.lines[*].qty.sum()", ORDER, 7),
+        ("jsonpath: '$.lines[?(@.qty < ${header.n} && @.qty > 2)]'", ORDER, [{"qty": 5}]),
+        ("jsonpath: '$[?(@.paid == true)].id'", ORDER, ["A-1"]),
+        ("jsonpath: {expression: '$..qty', writeAsString: true}", ORDER, [2, 5]),
+        ("jsonpath: {expression: $.nope, suppressExceptions: true}", ORDER, None),
+        ("jsonpath: {expression: $.x, source: 'header:json', unpackArray: true}", None, 1),
+        ("jq: '.lines[].qty'", ORDER, [2, 5]),
+        ("jq: '{n: header(\"N\"), id}'", ORDER, {"n": 7, "id": "A-1"}),
+        (r'tokenize: "\n"', b"\xef\xbb\xbfa\r\nb\r\n", ["a", "b"]),
+        ("tokenize: {token: ';', group: 2, skipFirst: true}", "h;a;b;c", ["a;b", "c"]),
+        (r"tokenize: {token: '\s+', regex: true}", "a  b", ["a", "b"]),
+        ("tokenize: {token: '<', endToken: '>'}", "x<a>y<b>", ["a", "b"]),
+    ],
+)
+async def test_language(send, language, body, expected):
+    assert (await send(f"- setBody:\n    {language}", body, HEADERS)).body == expected
+
+
+async def test_a_missing_jsonpath_fails_an_expression_but_not_a_predicate(send):
+    assert (await send("- filter: {jsonpath: $.nope, steps: [setBody: {constant: x}]}", "{}")).body == "{}"
+    with pytest.raises(RouteError, match="No results for path"):
+        await send("- setBody: {jsonpath: $.nope}", "{}")
+
+
+async def test_message_data_is_never_source(send):
+    Path("greeting.txt").write_text("Hi ${body}\n")
+    data = "${env.HOME} {{shop}} resource:file:greeting.txt"
+    reply = await send("- setBody: {simple: 'resource:file:greeting.txt'}", data, properties={"shop": "x"})
+    assert reply.body == f"Hi {data}"
