@@ -168,7 +168,10 @@ class HttpProducer:
         shown = f"{url.origin()}{url.raw_path}"  # The query may hold a key.
         response, content = await self._request(method, url, headers, payload, shown)
         reply = wire.decoded(content, response.headers.get("Content-Type", ""))
-        received = wire.incoming(response.headers.items())
+        # The body has been decompressed.
+        received = wire.incoming(
+            item for item in response.headers.items() if item[0].lower() != "content-encoding"
+        )
         if options.throw_exception_on_failure and response.status not in self._succeeds:
             raise RouteError(
                 "HttpOperationFailedException",

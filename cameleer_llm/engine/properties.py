@@ -18,6 +18,8 @@ MAX_NESTING = 16
 MAX_TEXT = 2**20
 _BRACES = re.compile(r"\\\{\{|\{\{|\}\}")
 _IN_OPTION_VALUE = re.compile(r"\?(?:.*&)?[^=&]*=(?!RAW[({])[^&]*\Z")
+_URI_KEYS = ("uri", "to", "toD", "wireTap", "enrich", "deadLetterUri", "compensation", "completion")
+_FREE_FORM = ("parameters", "properties")
 _ABSENT = "\0"
 _OPTION_WITHOUT_VALUE = re.compile(rf"(?<=[?&])[^=&?]*=(?:RAW\()?{_ABSENT}\)?(?:&|\Z)")
 
@@ -175,21 +177,22 @@ class Properties:
         """The tree with every placeholder filled in, and without the steps that are disabled."""
         value = node.value
         if isinstance(value, list):
-            value = [self.fill(item, problems) for item in value if not self._disabled(item, problems)]
+            value = [self.fill(item, problems) for item in value if not self._is_disabled(item, problems)]
         elif isinstance(value, dict):
-            value = {key: self.fill(child, problems) for key, child in value.items() if key != "disabled"}
+            value = {
+                key: self.fill(child, problems)
+                for key, child in value.items()
+                if node.name in _FREE_FORM or not (key == "disabled" or self._is_disabled(child, problems))
+            }
         elif value and "{{" in value and node.name not in ("description", "note"):
             written, value = value, problems.UNKNOWN
             with problems.at(node.place):
                 value = self.expand(written, in_uri=node.name in _URI_KEYS)
         return Node(value, node.place, node.name, node.quoted)
 
-    def _disabled(self, item: Node, problems: Problems) -> bool:
-        if not isinstance(item.value, dict):
+    def _is_disabled(self, node: Node, problems: Problems) -> bool:
+        if not isinstance(node.value, dict) or node.name in _FREE_FORM:
             return False
-        holders = [item, *item.value.values()] if len(item.value) == 1 else [item]
-        flags = [each["disabled"] for each in holders if isinstance(each.value, dict)]
-        return any(str(self.fill(flag, problems).value).lower() == "true" for flag in flags)
-
-
-_URI_KEYS = ("uri", "to", "toD", "wireTap", "deadLetterUri", "compensation", "completion")
+        if not node.name and len(node.value) == 1 and "disabled" not in node:  # A step, under its name.
+            return self._is_disabled(node.only_entry(), problems)
+        return str(self.fill(node["disabled"], problems).value).lower() == "true"

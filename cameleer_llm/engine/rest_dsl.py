@@ -21,6 +21,7 @@ class RestOptions(Options, frozen=True):
     binding_mode: Annotated[BindingMode | None, "json parses the request and writes the reply as JSON."] = (
         None
     )
+    reply_headers: Annotated[str | None, "Patterns for more headers to put in the reply."] = None
     client_request_validation: Annotated[bool | None, "Enforce `consumes` and required parameters."] = None
 
 

@@ -159,9 +159,12 @@ class Node:
         """Reads the node's keys as options, apart from those that the caller reads itself."""
         known, others = declared(kind), {"id", "description", "note", *also}
         values: dict[str, Any] = {}
-        for key, child in self.entries.items():
+        entries = self.entries
+        for key, child in list(entries.items()):
             with problems.at(child.place):
-                if plain_name(key) in known:
+                if option := known.get(plain_name(key)):
+                    # Under its usual spelling from here on, for a step that needs the node itself.
+                    entries[option.uri_name] = entries.pop(key)
                     values |= read_options(kind, {key: child.plain()}, in_uri=True)
                 elif key not in others:
                     hint = suggest(key, [*(option.uri_name for option in known.values()), *others])

@@ -68,6 +68,7 @@ def exchange():
         ("${file:name.ext} ${file:onlyname.noext} ${file:name.noext.single}", "tar.gz report in/report.tar"),
         ("${date-with-timezone:header.when+1h:UTC:yyyy-MM-dd'T'HH:mm:ssXXX EEE}", "2024-03-05T15:07:09Z Tue"),
         ("${random(3,4)}", 3),
+        ("${bodyType} ${list('a\nb')} ~> ${bodyOneLine}", "Map [ab]"),
     ],
 )
 def test_expression(simple, exchange, text, expected):

@@ -100,8 +100,14 @@ async def test_anchors_merges_and_disabled_steps(send):
         - setHeader: &first {name: a, constant: off}
         - setHeader: {<<: *first, name: b}
         - to: {uri: "{{not.set}}", disabled: true}
+        - choice: {when: [constant: false], otherwise: {disabled: true, steps: [removeHeader: a]}}
     """)
     assert dict(reply.headers) == {"a": "off", "b": "off"}
+
+
+async def test_a_steps_options_may_be_in_kebab_case(send):
+    steps = "- split: {constant: 'a,b', aggregation-strategy: joined, steps: []}"
+    assert (await send(steps, beans={"joined": lambda old, new: f"{old or ''}{new}"})).body == "ab"
 
 
 async def test_files_saved_on_windows_load_like_clean_ones():

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 import math
 import os
 import re
@@ -18,8 +19,10 @@ from cameleer_llm.components.file.folder import folder_and_options, inside, repo
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.engine import Endpoint, Exchange, Route
 from cameleer_llm.engine.endpoints import Poller
-from cameleer_llm.engine.errors import BodyTooLarge
+from cameleer_llm.engine.errors import BodyTooLarge, RouteError
 from cameleer_llm.engine.values import MAX_BODY_BYTES
+
+log = logging.getLogger("cameleer")
 
 _POLL_ENRICH_INTERVAL = 0.05
 
@@ -46,9 +49,9 @@ class Inbox:
         self._busy: set[Path] = set()
         self._done: set[Path] = set()
 
-    async def waiting(self) -> list[Exchange]:
+    async def waiting(self, asker: Exchange) -> list[Exchange]:
         """One exchange for each file, in order, with the file's headers and no body yet."""
-        name = self._name_of and await self._name_of(Exchange())
+        name = self._name_of and await self._name_of(asker)
         found = await asyncio.to_thread(self._scan, name)
         self._done &= found.keys()
         files = [
@@ -187,7 +190,11 @@ def consume(endpoint: Endpoint, route: Route) -> None:
     async def watch() -> None:
         await asyncio.sleep(options.initial_delay)
         for _ in range(options.repeat_count) if options.repeat_count else itertools.count():
-            files = await inbox.waiting()
+            try:
+                files = await inbox.waiting(Exchange())
+            except (OSError, RouteError) as error:
+                log.error("Cannot list %s: %s", inbox.folder, error)
+                files = []
             for index, file in enumerate(files):
                 file.properties.update(
                     CamelBatchIndex=index, CamelBatchSize=len(files), CamelBatchComplete=file is files[-1]
@@ -216,7 +223,7 @@ def poll(endpoint: Endpoint) -> Poller:
         clock = asyncio.get_running_loop().time
         deadline = math.inf if timeout is None else clock() + timeout
         while True:
-            for file in await inbox.waiting():
+            for file in await inbox.waiting(exchange):
                 if await inbox.take(file, exchange):
                     return True
             if clock() >= deadline:

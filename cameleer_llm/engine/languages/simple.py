@@ -82,6 +82,12 @@ _CONVERTED = {
     "exchangePropertyAs": "exchangeProperty",
     "variableAs": "variable",
 }
+_OF_BODY = {
+    "prettyBody": "pretty()",
+    "toJsonBody": "toJson()",
+    "bodyType": "body.getClass()[name]",
+    "bodyOneLine": r"bodyAs(String).replaceAll('[\r\n]', '')",
+}
 _SPECIAL_FORMS = ["iif", "not", "filter", "forEach", "jq", "jsonpath", *_CONVERTED]
 
 
@@ -287,6 +293,11 @@ class Simple:
         if name in _VALUES and not arguments:
             self.reads_body |= name == "body"
             return _VALUES[name]
+        if name in _OF_BODY and not arguments:
+            return self._function(_OF_BODY[name])
+        if name == "originalBody":
+            self._engine.keeps_originals = True
+            return lambda exchange: exchange.original and exchange.original.body
         if name in ("jq", "jsonpath") and arguments:
             return self._query(name, arguments)
         written = [piece.strip() for piece in split(arguments, ",")] if arguments else []
