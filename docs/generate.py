@@ -1,14 +1,21 @@
 """Fills the tables between `<!-- generated: NAME -->` and `<!-- end -->` from the declarations."""
 
+import inspect
+import pkgutil
 import re
+import sys
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 import msgspec
 
+from cameleer_llm import components
 from cameleer_llm.components.models.endpoint import RouteModelOptions
 from cameleer_llm.core.model_options import CallOptions, ModelOptions, ReliabilityOptions
 from cameleer_llm.core.options import Duration, Options, declared
+from cameleer_llm.engine import beans, compiler, languages, loader, properties, recovery, rest_dsl, routes
+from cameleer_llm.engine.languages import functions, ognl, operators
+from cameleer_llm.engine.steps import balance, breaker, formats
 from cameleer_llm.providers.presets import Preset, Presets
 
 BLOCK = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -24,6 +31,8 @@ def shown(default, kind=None):
         return "required"
     if default in (None, "", (), {}):
         return ""
+    if isinstance(default, tuple | str):
+        return f"`{repr(default if isinstance(default, str) else ','.join(default))[1:-1]}`"
     if kind is Duration:
         return f"`{default:g}s`" if default >= 1 else f"`{default * 1000:g}ms`"
     return f"`{str(default).lower() if isinstance(default, bool) else default}`"
@@ -65,7 +74,91 @@ def preset_fields_table():
     return table(["Field", "Default", "Meaning"], rows)
 
 
+def listed(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def sections(entries):
+    """Each entry is a name, what documents it, its options and its other keys. Names may share a section."""
+    names = {}
+    for name, *rest in sorted(entries, key=lambda entry: entry[0].lower()):
+        names.setdefault(tuple(rest), []).append(name)
+    text = ""
+    for (documented, options, keys), shared in names.items():
+        text += f"\n### {', '.join(shared)}\n\n{inspect.getdoc(documented)}\n"
+        text += f"\nTakes {keys}.\n" if keys else ""
+        text += f"\n{options_table(options)}" if declared(options) else ""
+    return text + "\n"
+
+
+def step_entries():
+    for name, kind in compiler.STEPS.items():
+        hidden = (
+            *compiler.EXPRESSION,
+            *formats.UNSUPPORTED,
+            *(n.removesuffix("LoadBalancer") for n in balance.BALANCERS),
+        )
+        keys = [f"`{key}`" for key in kind.children if key not in hidden]
+        yield (
+            name,
+            kind.build,
+            kind.options,
+            ", ".join(["an expression"] * ("expression" in kind.children) + keys),
+        )
+
+
+def component_entries():
+    for scheme, name in components.BUILT_IN.items():
+        if scheme not in components.MODEL_SCHEMES:
+            component = pkgutil.resolve_name(name)
+            module = sys.modules[name.partition(":")[0]]
+            yield (
+                scheme,
+                module,
+                component.options,
+                f"its path as the parameter {listed(component.path.split(':'))}",
+            )
+
+
+def function_list():
+    return (
+        listed(
+            f"{name}({', '.join(inspect.signature(f).parameters)})" for name, f in functions.FUNCTIONS.items()
+        )
+        + ".\n"
+    )
+
+
+def refused_table():
+    kinds = {
+        "Top-level keys": loader.UNSUPPORTED,
+        "Steps": compiler.UNSUPPORTED_STEPS,
+        "Languages": languages.UNSUPPORTED,
+        "Data formats": formats.UNSUPPORTED,
+    }
+    return table(["Kind", "Refused"], [[kind, listed(names)] for kind, names in kinds.items()])
+
+
 TABLES = {
+    "steps": lambda: sections(step_entries()),
+    "balancers": lambda: sections((n, build, o, listed(k)) for n, (o, build, k) in balance.BALANCERS.items()),
+    "data formats": lambda: sections((n, build, o, "") for n, (o, build) in formats.FORMATS.items()),
+    "languages": lambda: sections((n, build, o, "") for n, (o, build) in languages.LANGUAGES.items()),
+    "components": lambda: sections(component_entries()),
+    "beans": lambda: sections((name, kind, kind, "") for name, kind in beans.BUILT_IN.items()),
+    "functions": function_list,
+    "methods": lambda: listed(ognl.METHODS) + ".\n",
+    "operators": lambda: listed(operators.OPERATORS) + ".\n",
+    "refused": refused_table,
+    "route": lambda: options_table(routes.RouteOptions),
+    "onCompletion": lambda: options_table(routes.CompletionOptions),
+    "error handler": lambda: options_table(recovery.DeadLetterOptions),
+    "redeliveryPolicy": lambda: options_table(recovery.RedeliveryPolicy),
+    "resilience4jConfiguration": lambda: options_table(breaker.BreakerSettings),
+    "rest": lambda: options_table(rest_dsl.RestOptions),
+    "rest param": lambda: options_table(rest_dsl.Parameter),
+    "restConfiguration": lambda: options_table(rest_dsl.RestConfiguration),
+    **{group: lambda kind=kind: options_table(kind) for group, kind in properties.SETTINGS.items()},
     "call options": lambda: options_table(CallOptions),
     "reliability options": lambda: options_table(ReliabilityOptions, without=CallOptions),
     "endpoint options": lambda: options_table(ModelOptions, without=ReliabilityOptions),

@@ -15,7 +15,7 @@ from cameleer_llm.engine.source import Node, Place, read_yaml
 _TOP_LEVEL = dict.fromkeys(
     ["route", "from", "rest", "restConfiguration", "routeConfiguration", "beans", *CLAUSES]
 )
-_UNSUPPORTED = (
+UNSUPPORTED = (
     "dataFormats", "intercept", "interceptFrom", "interceptSendToEndpoint", "routeTemplate",
     "sslContextParameters", "templatedRoute", "transformers", "validators",
 )  # fmt: skip
@@ -74,7 +74,7 @@ class Loader:
             )
 
     def _collect(self, node: Node) -> None:
-        node.choose("top-level key", _TOP_LEVEL, _UNSUPPORTED)
+        node.choose("top-level key", _TOP_LEVEL, UNSUPPORTED)
         match node.name:
             case "route":
                 self._routes.append(node)

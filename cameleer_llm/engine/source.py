@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from json import detect_encoding
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -186,7 +187,7 @@ def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ConfigError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding=detect_encoding(path.read_bytes()))  # By its byte order mark.
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
@@ -240,7 +241,9 @@ def read_yaml(file: Path) -> list[Node]:
             _append(open_nodes[-1][0], node, place)
     except YAMLError as error:
         mark, why = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
-        hint = "Check the indentation (spaces, not tabs), and quote text that holds ': ' or starts with {."
+        hint = (
+            "Check the indentation (plain spaces, no tabs), and quote text that holds ': ' or starts with {."
+        )
         raise Problem(Place(file, mark.line + 1 if mark else 1), f"This is not YAML: {why}. {hint}") from None
     return [item for document in documents.items for item in document.items]
 

@@ -110,10 +110,11 @@ async def test_a_steps_options_may_be_in_kebab_case(send):
     assert (await send(steps, beans={"joined": lambda old, new: f"{old or ''}{new}"})).body == "ab"
 
 
-async def test_files_saved_on_windows_load_like_clean_ones():
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+async def test_files_saved_on_windows_load_like_clean_ones(encoding):
     route = "- from:\n   uri: direct:in\n   steps:\n   - setBody:\n      simple: |\n       {{a}}\n       b\n"
     for name, text in {"r.yaml": route, "application.properties": "a=Grüße \\\n  du \n"}.items():
-        Path(name).write_text(text, encoding="utf-8-sig", newline="\r\n")
+        Path(name).write_text(text, encoding=encoding, newline="\r\n")
     async with Runtime(".") as runtime:
         assert (await runtime.send("direct:in")).body == "Grüße du\nb"
 

@@ -116,7 +116,7 @@ _BY_TYPE: list[tuple[Any, Methods]] = [
     (str, _STRING), (Mapping, _MAP), (list | tuple, _LIST),
     (int | float, _NUMBER), (datetime, _DATE), (object, _ANY),
 ]  # fmt: skip
-_ALL = _STRING | _LIST | _MAP | _NUMBER | _DATE | _ANY
+METHODS = _STRING | _LIST | _MAP | _NUMBER | _DATE | _ANY
 _GETTER = re.compile(r"get([A-Z])(\w*)")
 
 
@@ -144,12 +144,12 @@ def _no_such(value: Any, access: str) -> RouteError:
 
 
 def check_call(name: str, count: int) -> None:
-    if name not in _ALL:
+    if name not in METHODS:
         if count or not _GETTER.fullmatch(name):
-            raise ConfigError(f"The method '{name}' is not supported. {suggest(name, _ALL)}")
+            raise ConfigError(f"The method '{name}' is not supported. {suggest(name, METHODS)}")
         return
     try:
-        inspect.signature((_ALL | _STRING)[name]).bind(*range(count + 1))
+        inspect.signature((METHODS | _STRING)[name]).bind(*range(count + 1))
     except TypeError:
         raise ConfigError(f"The method '{name}' does not take {count} argument(s).") from None
 

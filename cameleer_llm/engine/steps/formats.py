@@ -18,7 +18,7 @@ from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.steps.sending import VariableOptions, with_variables
 from cameleer_llm.engine.values import converter, crunch, from_json, to_bytes, to_json, to_text
 
-_UNSUPPORTED = (
+UNSUPPORTED = (
     "avro", "bindy", "cbor", "crypto", "custom", "gzipDeflater", "hl7", "jacksonXml", "jaxb",
     "mimeMultipart", "pgp", "protobuf", "tarFile", "univocityCsv", "yaml", "zipDeflater", "zipFile",
 )  # fmt: skip
@@ -149,14 +149,14 @@ FORMATS: dict[str, tuple[type[Options], Callable[[Any], Format]]] = {
 }
 
 
-@step("unmarshal", VariableOptions, *FORMATS, *_UNSUPPORTED)
-@step("marshal", VariableOptions, *FORMATS, *_UNSUPPORTED)
+@step("unmarshal", VariableOptions, *FORMATS, *UNSUPPORTED)
+@step("marshal", VariableOptions, *FORMATS, *UNSUPPORTED)
 def transcode(node: Node, options: VariableOptions, compiler: Compiler) -> Processor:
     """Turns the body into bytes of a data format, or back."""
-    written = [child for child in node.entries.values() if child.name in (*FORMATS, *_UNSUPPORTED)]
+    written = [child for child in node.entries.values() if child.name in (*FORMATS, *UNSUPPORTED)]
     if len(written) != 1:
         raise ConfigError(f"'{node.name}' needs one data format, such as `json: {{}}`.")
-    written[0].choose("data format", FORMATS, _UNSUPPORTED)
+    written[0].choose("data format", FORMATS, UNSUPPORTED)
     declared, build = FORMATS[written[0].name]
     marshal, unmarshal, content_type = build(compiler.options(written[0], declared))
 
