@@ -18,9 +18,15 @@ class Config(msgspec.Struct, frozen=True):
     prices: dict[str, Rates] = {}
     """By the provider's name for the model."""
     store: str | None = None
+    is_trusted: bool = True
+    """False for a file that was merely found in the working directory, which may be anyone's."""
+
+    @property
+    def store_url(self) -> str | None:
+        return os.environ.get("CAMELEER_STORE") or self.store
 
 
-def load_config(path: str | os.PathLike[str] | None = None) -> Config:
+def load_config(path: str | os.PathLike[str] | None = None, *, trust_folder: bool = False) -> Config:
     """Reads `path`, else the file that CAMELEER_CONFIG names, else ./cameleer.toml if there is one."""
     named = path or os.environ.get(CONFIG_VARIABLE)
     file = Path(named or "cameleer.toml")
@@ -28,11 +34,12 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
         return Config()
     try:
         tables = tomllib.loads(file.read_text("utf-8-sig"))
-        for name in tables.keys() - Config.__struct_fields__:
-            raise ValueError(f"Unknown setting '{name}'. {suggest(name, Config.__struct_fields__)}")
+        known = [name for name in Config.__struct_fields__ if name != "is_trusted"]
+        for name in tables.keys() - known:
+            raise ValueError(f"Unknown setting '{name}'. {suggest(name, known)}")
         for model, rates in tables["prices"].items() if isinstance(tables.get("prices"), dict) else ():
             _check_rates(model, rates)
-        return msgspec.convert(tables, Config)
+        return msgspec.convert(tables | {"is_trusted": bool(named) or trust_folder}, Config)
     except UnicodeDecodeError:
         raise ConfigError(f"{file}: the file is not UTF-8. Save it with that encoding.") from None
     except OSError as error:

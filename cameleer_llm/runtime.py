@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
-from os import PathLike, environ
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
@@ -49,8 +49,8 @@ class Runtime:
         mocks: Mapping[str, Processor] | None = None,
         replace_from: Mapping[str, str] | None = None,
     ) -> None:
-        settings = load_config(config)
-        store = store or environ.get("CAMELEER_STORE") or settings.store
+        settings = load_config(config, trust_folder=True)  # Routes can do anything that it can.
+        store = store or settings.store_url
         self.engine = Engine(Properties(properties or {}), Store(store), settings)
         self.engine.beans.update(beans or {})
         self._paths, self._profile = [Path(path) for path in paths], profile

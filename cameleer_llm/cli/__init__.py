@@ -1,5 +1,7 @@
 """The `cameleer` command. Each subcommand has a module, and imports what is heavy only when it runs."""
 
+from typing import Annotated
+
 import typer
 
 from cameleer_llm.cli import ask, check, run, sagas
@@ -11,12 +13,30 @@ app = typer.Typer(
     help="An LLM gateway and agent-step runtime with Camel-compatible routes.",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,  # Its tracebacks can show local variables, and so keys.
 )
 app.command()(ask.ask)
 app.command()(run.run)
 app.command()(check.check)
 app.add_typer(sagas.app, name="sagas")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(version("cameleer-llm"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -1,4 +1,6 @@
 import asyncio
+import io
+import logging
 import mimetypes
 import os
 import stat
@@ -30,10 +32,18 @@ def ask(
     content = [*([text] if text else ()), *map(_attachment, attach or ())]
     if not content:
         fail("There is no prompt. Give one as an argument, or pipe it in.")
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("cameleer_llm").setLevel(logging.INFO)  # A wait for a retry must not look like a hang.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         reply = asyncio.run(_print_answer(client, content, system))
-    except ModelError as error:
+    except BrokenPipeError:
+        raise  # Typer ends quietly when the reader has gone.
+    except (ModelError, OSError) as error:
         fail(str(error))
+    if not reply.text:
+        fail(f"There is no answer: the reply ended with '{reply.finish}'.")
     if reply.finish != "stop":
         typer.secho(f"The answer ended with '{reply.finish}'.", fg="yellow", err=True)
     if usage:

@@ -7,6 +7,8 @@ from typing import Literal
 
 import msgspec
 
+from cameleer_llm.core.usage import NO_USAGE, Usage
+
 Kind = Literal[
     "invalid_request",
     "context_overflow",
@@ -34,9 +36,12 @@ class Attempt(msgspec.Struct, frozen=True):
     message: str
     status: int | None = None
     request_id: str | None = None
+    usage: Usage = NO_USAGE
+    """What was paid for an answer that could not be used."""
+    cost: float | None = None
 
     def __str__(self) -> str:
-        status = f" answered {self.status}" if self.status else ""
+        status = f" failed with {self.status}" if self.status else ""
         request_id = f" (request id {self.request_id})" if self.request_id else ""
         return f"{self.model}{status}: {self.message}{request_id}"
 
@@ -63,6 +68,8 @@ class ModelError(Exception):
         self.retry_after = retry_after
         self.request_id = request_id
         self.body = body
+        self.usage = NO_USAGE
+        self.cost: float | None = None
         self.attempts: tuple[Attempt, ...] = ()
 
     def __str__(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from cameleer_llm.core.messages import Document, Image, Message, Part, Text, ToolCall, ToolResult
+from cameleer_llm.core.messages import INSTRUCTING, Document, Image, Message, Part, Text, ToolCall, ToolResult
 
 
 def adapt_history(
@@ -17,20 +17,23 @@ def adapt_history(
     Each message depends only on those before it, so the result is a stable prefix as the history grows.
     """
     adapted = []
-    renamed: dict[str, str] = {}
+    # For each id as it was written, what its calls are now called. Results pair up with them in order.
+    unanswered: dict[str, list[str]] = {}
     taken: set[str] = set()
 
     def fit(call: ToolCall, own: bool) -> ToolCall:
         new_id = call.id
         # Some providers use the same ids on every turn, and others refuse a repeat.
-        while not own and (new_id in taken or not fit_id.fullmatch(new_id)):
+        while not new_id or (not own and (new_id in taken or not fit_id.fullmatch(new_id))):
             new_id = hashlib.sha256(f"{len(taken)} {new_id}".encode()).hexdigest()[:9]
         taken.add(new_id)
-        if new_id == call.id:
-            renamed.pop(call.id, None)
-            return call
-        renamed[call.id] = new_id
-        return replace(call, id=new_id)
+        unanswered.setdefault(call.id, []).append(new_id)
+        return call if new_id == call.id else replace(call, id=new_id)
+
+    def pair(result: Part) -> Part:
+        if isinstance(result, ToolResult) and (new_ids := unanswered.get(result.call_id)):
+            return result if (new_id := new_ids.pop(0)) == result.call_id else replace(result, call_id=new_id)
+        return result
 
     for message in messages:
         if message.role == "assistant":
@@ -44,13 +47,8 @@ def adapt_history(
                 continue
             parts = [fit(part, own) if isinstance(part, ToolCall) else part for part in message.parts]
             message = Message("assistant", tuple(parts), message.issuer, message.name)
-        elif renamed and message.role == "tool":
-            results = [
-                replace(part, call_id=renamed.get(part.call_id, part.call_id))
-                for part in message.parts
-                if isinstance(part, ToolResult)
-            ]
-            message = replace(message, parts=tuple(results))
+        elif message.role == "tool":
+            message = Message("tool", tuple(map(pair, message.parts)))
         adapted.append(message)
     return adapted
 
@@ -91,8 +89,56 @@ def _without_media(message: Message, media: list[Part]) -> Message:
     return replace(message, parts=tuple(results)) if media else message
 
 
+def instructions_first(messages: Sequence[Message]) -> Sequence[Message]:
+    """For formats with one place for instructions. A later one stays where it is, so the prefix does too."""
+    fitted = list(messages)
+    in_conversation = False
+    for position, message in enumerate(messages):
+        if message.role not in INSTRUCTING:
+            in_conversation = True
+        elif in_conversation:
+            fitted[position] = Message.user(f"<system>\n{message.text}\n</system>")
+    return fitted
+
+
 def opened_by_user(messages: Sequence[Message]) -> Sequence[Message]:
     """For formats in which the assistant may not speak first."""
     if messages and messages[0].role == "assistant":
         return [Message.user("(The conversation begins.)"), *messages]
     return messages
+
+
+def trim_history(messages: Sequence[Message], max_messages: int, max_tokens: int) -> Sequence[Message]:
+    """Drops the oldest messages until the rest fit, at four characters a token. Zero is no limit.
+
+    A call goes together with its results, and an answer with its question. Instructions, the latest user
+    message and the latest reply always stay.
+    """
+    if not max_messages and not max_tokens:
+        return messages
+    sizes = [_characters(message.parts) for message in messages]
+    count, characters = len(messages), sum(sizes)
+    prompt = max((n for n, message in enumerate(messages) if message.role == "user"), default=-1)
+    latest = max((n for n, message in enumerate(messages) if message.role != "tool"), default=0)
+    kept: list[Message] = []
+    for position, message in enumerate(messages):
+        if position >= latest:
+            return [*kept, *messages[position:]]
+        may_start_here = message.role == ("user" if position < prompt else "assistant") or position == 0
+        if may_start_here and not (0 < max_messages < count or 0 < max_tokens < characters / 4):
+            return [*kept, *messages[position:]]
+        if position == prompt or message.role in INSTRUCTING:
+            kept.append(message)
+        else:
+            count, characters = count - 1, characters - sizes[position]
+    return kept
+
+
+def _characters(parts: Sequence[Part]) -> int:
+    total = 0
+    for part in parts:
+        if isinstance(part, Text | ToolResult):
+            total += len(part.text)
+        elif isinstance(part, ToolCall):
+            total += len(str(part.arguments))
+    return total

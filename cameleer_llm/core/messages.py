@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 import msgspec
 
 Json = dict[str, Any]
+INSTRUCTING = ("system", "developer")
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 
 
@@ -53,10 +54,10 @@ class Document(_Part, frozen=True):
 
 
 def _check_source(media: Image | Document) -> None:
-    inline = isinstance(media.data, bytes) and media.media_type and not media.url
-    if not (inline or (media.url and media.data is None)):
+    inline = isinstance(media.data, bytes) and "/" in (media.media_type or "") and not media.url
+    if not (inline or ("://" in (media.url or "") and media.data is None)):
         kind = type(media).__name__
-        raise ValueError(f"Write {kind}(file_bytes, media_type) or {kind}(url=...).")
+        raise ValueError(f"Write {kind}(file_bytes, 'type/subtype') or {kind}(url='https://...').")
 
 
 class Reasoning(_Part, frozen=True):
@@ -123,6 +124,12 @@ class Message(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, repr_om
         return "".join([part.text for part in self.parts if isinstance(part, Text)])
 
     @property
+    def answer(self) -> str:
+        """The text without the remarks that some models make while they work."""
+        texts = [part for part in self.parts if isinstance(part, Text)]
+        return "".join([part.text for part in texts if (part.opaque or {}).get("phase") != "commentary"])
+
+    @property
     def tool_calls(self) -> list[ToolCall]:
         return [part for part in self.parts if isinstance(part, ToolCall)]
 
@@ -137,7 +144,7 @@ def _result_part(value: object) -> Text | Image | Document:
 
 def plain_value(value: Any) -> object:
     """Teaches the JSON encoder Pydantic's models, and subclasses of the plain types."""
-    if hasattr(value, "model_dump"):
+    if hasattr(value, "model_dump") and not isinstance(value, type):
         return value.model_dump(mode="json")
     if isinstance(value, str):
         return value[:]

@@ -1,6 +1,7 @@
 """The options of a model endpoint. docs/options.md is generated from this file."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
@@ -11,6 +12,25 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 class CallOptions(Options, frozen=True):
     """Shape one call. An endpoint gives their defaults, and a call may override them."""
+
+    habits: ClassVar[Mapping[str, str]] = {
+        name: advice
+        for advice, names in {
+            "Write base_url, on the model.": "apibase",
+            "Call model.stream(...), or in a route write streaming=true.": "stream streaming streamoptions",
+            "Pass output=, a type or a JSON Schema.": "responseformat responsemodel textformat",
+            "Write response_cache='exact', on the model.": "cache caching",
+            "Write request_timeout, on the model.": "timeout",
+            "Write max_retries, on the model.": "numretries retries",
+            "Write fallback_models, on the model.": "fallbacks",
+            "Write max_tokens.": "maxcompletiontokens maxoutputtokens",
+            "Write additional_header, on the model.": "extraheaders defaultheaders headers",
+            "Other fields of the body go in additional_body_property.": (
+                "extrabody frequencypenalty presencepenalty topk logitbias logprobs n user metadata servicetier"
+            ),
+        }.items()
+        for name in names.split()
+    }
 
     system_message: Annotated[str | None, "The system prompt. `system=` for short."] = None
     developer_message: Annotated[str | None, "A developer message, after the system prompt."] = None
@@ -69,8 +89,8 @@ class ModelOptions(ReliabilityOptions, frozen=True):
         None
     )
     fallback_models: Annotated[
-        tuple[Secret, ...], "Models to try in order when this one fails. In a URI, write their `&` as `%26`."
-    ] = ()
+        object, "Models to try in order: a list, or comma-separated. In a URI, write their `&` as `%26`."
+    ] = None
     response_cache: Annotated[
         Literal["off", "exact"], "`exact` answers an identical request from memory."
     ] = "off"

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, NewType, Self, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, NewType, Self, Union, get_args, get_origin
 
 import msgspec
 
@@ -35,6 +35,9 @@ class Secret(str):
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
+    habits: ClassVar[Mapping[str, str]] = {}
+    """Advice for names that people bring from other libraries, where the nearest spelling would mislead."""
+
     @classmethod
     def parse(cls, written: Mapping[str, object]) -> Self:
         """Builds the options from a URI's or a route's text values."""
@@ -84,7 +87,8 @@ def read_options(options: type[Options], written: Mapping[str, object], *, in_ur
         option = known.get(plain_name(head))
         if option is None or (dot and get_origin(option.type) is not dict):
             names = (each.uri_name if in_uri else each.name for each in known.values())
-            raise ConfigError(f"Unknown option '{name}'. {suggest(name, names)}")
+            advice = options.habits.get(plain_name(head)) or suggest(name, names)
+            raise ConfigError(f"Unknown option '{name}'. {advice}")
         if value is None:
             continue
         try:

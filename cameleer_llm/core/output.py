@@ -1,17 +1,20 @@
 """Structured output: the schema that is asked for, and the check of what comes back."""
 
+import copy
 import re
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Hashable
+from functools import cached_property, lru_cache
 from typing import Any
 
 import msgspec
 
 from cameleer_llm.core.errors import ConfigError, ModelError
 from cameleer_llm.core.messages import Json
+from cameleer_llm.core.shapes import checker_for, shape_of, with_root_in_place
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 _WRAPPER = "response"
+_KEYWORDS = {"type", "properties", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}
 
 
 class Output:
@@ -20,11 +23,19 @@ class Output:
     def __init__(self, name: str, schema: Json, parse: Callable[[str | bytes], Any]) -> None:
         self.name = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
         self._parse = parse
-        schema = _with_root_in_place(schema)
+        schema = with_root_in_place(schema)
         # Providers take only an object at the root, so any other value travels inside one.
         self.wrapped = schema.get("type") != "object" and "properties" not in schema
         self.schema = _wrap(schema) if self.wrapped else schema
-        self.identity = (self.name, msgspec.Raw(msgspec.json.encode(self.schema)))
+        self.checks = True
+        self.identity: tuple[object, ...] = (self.name, msgspec.Raw(msgspec.json.encode(self.schema)))
+
+    @cached_property
+    def unchecked(self) -> "Output":
+        """Asks for the same, but leaves the check to a caller who will ask the model to try again."""
+        lenient = copy.copy(self)
+        lenient.identity, lenient.checks = (*self.identity, "unchecked"), False
+        return lenient
 
     def parse(self, text: str) -> Any:
         try:
@@ -33,8 +44,10 @@ class Output:
             raise ModelError(f"The answer does not fit {self.name}: {error}", "invalid_output") from None
 
     def json_in(self, text: str) -> str:
-        """The value's own JSON, without our wrapper or the code fence that a prompted model adds."""
+        """The value's own JSON, without our wrapper, or the thinking and the code fence that some models add."""
         text = text.strip()
+        if text.startswith("<think>"):
+            text = text.partition("</think>")[2].strip()
         if fenced := _FENCED.fullmatch(text):
             text = fenced[1].strip()
         if self.wrapped and text.startswith("{"):
@@ -48,65 +61,36 @@ def output_for(wanted: Any) -> Output:
     if isinstance(wanted, Output):
         return wanted
     if isinstance(wanted, dict):
+        if wanted.get("type") in ("json_object", "json_schema") or (wanted and not wanted.keys() & _KEYWORDS):
+            raise ConfigError(
+                'A dict for output= is the JSON Schema itself, such as {"type": "object", ...}.'
+            )
         return output_for_schema(msgspec.json.encode(wanted).decode(), str(wanted.get("title", "output")))
+    if not isinstance(wanted, Hashable):
+        raise ConfigError(f"output= takes a type, not an instance of {type(wanted).__name__}.")
     return _output_for_type(wanted)
 
 
 @lru_cache(maxsize=256)
 def output_for_schema(schema_json: str, name: str) -> Output:
-    import jsonschema_rs
-
     try:
         schema = msgspec.json.decode(schema_json, type=Json)
-        validator = jsonschema_rs.validator_for(schema, retriever=_refuse_to_fetch)
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        raise ConfigError(f"The JSON Schema is not valid: {str(error).splitlines()[0]}") from None
+    except ValueError as error:
+        raise ConfigError(f"The JSON Schema is not valid: {error}") from None
+    faults_in = checker_for(schema)
 
     def parse(text: str | bytes) -> Any:
         value = msgspec.json.decode(text)
-        if faults := list(validator.iter_errors(value)):
-            places = ("/".join(map(str, fault.instance_path)) for fault in faults)
-            raise ValueError("; ".join(f"{f.message} at /{at}" for f, at in zip(faults, places, strict=True)))
+        if faults := faults_in(value):
+            raise ValueError("; ".join(faults))
         return value
 
     return Output(name, schema, parse)
 
 
-def _refuse_to_fetch(uri: str) -> Any:
-    raise ValueError(f"a provider cannot follow the reference to {uri}")
-
-
 @lru_cache(maxsize=256)
 def _output_for_type(wanted: Any) -> Output:
-    name = getattr(wanted, "__name__", "output")
-    try:
-        if _mentions_pydantic(wanted):
-            from pydantic import TypeAdapter
-
-            adapter = TypeAdapter(wanted)
-            return Output(name, adapter.json_schema(), adapter.validate_json)
-        return Output(name, msgspec.json.schema(wanted), msgspec.json.Decoder(wanted).decode)
-    except TypeError as error:
-        raise ConfigError(f"{wanted!r} cannot be an output type: {error}") from None
-
-
-def _mentions_pydantic(wanted: Any) -> bool:
-    return hasattr(wanted, "__pydantic_validator__") or any(
-        map(_mentions_pydantic, getattr(wanted, "__args__", ()))
-    )
-
-
-def _with_root_in_place(schema: Json) -> Json:
-    """Generators write the root as a reference to a definition; providers want it spelled out."""
-    reference = schema.get("$ref", "")
-    definitions = dict(schema.get("$defs", {}))
-    name = reference.removeprefix("#/$defs/")
-    if name not in definitions:
-        return schema
-    root = definitions[name] | {key: value for key, value in schema.items() if key not in ("$ref", "$defs")}
-    if msgspec.json.encode(reference) not in msgspec.json.encode(definitions):
-        del definitions[name]
-    return root | {"$defs": definitions} if definitions else root  # type: ignore[no-any-return]
+    return Output(getattr(wanted, "__name__", "output"), *shape_of(wanted))
 
 
 def _wrap(schema: Json) -> Json:

@@ -7,10 +7,9 @@ import msgspec
 from cameleer_llm.core.errors import Attempt, ModelError
 from cameleer_llm.core.messages import Json, Message, Reasoning, ToolCall
 from cameleer_llm.core.output import Output
-from cameleer_llm.core.usage import Rates, Usage, listed_rates
+from cameleer_llm.core.usage import NO_USAGE, Rates, Usage, listed_rates
 
 Source = Literal["provider", "cache", "coalesced"]
-NO_USAGE = Usage()
 
 
 class Billing(msgspec.Struct, frozen=True):
@@ -96,14 +95,14 @@ class Reply(Result):
 
     def parse_output(self, output: Output) -> None:
         """Sets `output`, unless the model has yet to give its answer."""
-        if self.finish in ("tool_calls", "paused"):
+        if self.finish in ("tool_calls", "paused") or not output.checks:
             return
         try:
-            self.output = output.parse(self.text)
+            self.output = output.parse(self.message.answer)
         except ModelError as error:
             if self.finish != "stop":
                 error.message = f"The answer ended with '{self.finish}' before it was a whole {output.name}."
-            error.body = self.text
+            error.body, error.usage, error.cost = self.text, self.usage, self.cost
             raise
 
     def _unpaid(self) -> Self:

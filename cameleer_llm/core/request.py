@@ -69,6 +69,9 @@ class NativeRequest(Call):
     wire_format: str
     fields: dict[str, msgspec.Raw]
     translate: Callable[[], Request]
+    issuers: tuple[str, ...] = ()
+    """Who signed the reasoning in it."""
+    call_ids: tuple[str, ...] = ()
 
 
 class EmbeddingRequest(Call):

@@ -31,11 +31,14 @@ class Usage(msgspec.Struct, frozen=True, repr_omit_defaults=True):
         return Usage(*map(int.__add__, msgspec.structs.astuple(self), msgspec.structs.astuple(other)))
 
 
+NO_USAGE = Usage()
+
+
 class Rates(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """US dollars per million tokens. A cache rate that is left out is the input rate."""
 
     input: Rate
-    output: Rate = 0.0
+    output: Rate
     cache_read: Rate | None = None
     cache_write: Rate | None = None
     cache_write_1h: Rate | None = None
@@ -89,7 +92,7 @@ def _rate_table(vendor: str, model: str, tier: str | None, period: int) -> list[
     def rates(above_tokens: int) -> Rates:
         listed = {name: rate(price, above_tokens) for name, price in per_million.items()}
         per_request = rate(prices.requests_kcount or 0, above_tokens) / 1000
-        return Rates(**({"input": 0.0} | listed), per_request=per_request)
+        return Rates(**({"input": 0.0, "output": 0.0} | listed), per_request=per_request)
 
     starts = {
         t.start for price in per_million.values() if isinstance(price, TieredPrices) for t in price.tiers

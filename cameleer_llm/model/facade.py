@@ -31,13 +31,13 @@ class Model:
         config: Config | str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
-        endpoint = read_endpoint(name) if isinstance(name, str) else name
+        endpoint = name if isinstance(name, Endpoint) else read_endpoint(name)
         self.pipeline = Pipeline(
             endpoint.under(read_options(ModelOptions, options, in_uri=False)),
             config if isinstance(config, Config) else load_config(config),
         )
         schema = self.pipeline.options.json_schema
-        self._default_output = output_for_schema(schema, "camel_schema") if schema else None
+        self.default_output = output_for_schema(schema, "camel_schema") if schema else None
 
     async def complete(
         self,
@@ -49,7 +49,7 @@ class Model:
         **options: Any,
     ) -> Reply:
         """One whole reply. `output` is a type or a JSON Schema; `options` are those of `CallOptions`."""
-        request = build_request(messages, system, tools, output, self._default_output, options, stream=False)
+        request = build_request(messages, system, tools, output, self.default_output, options, stream=False)
         stream = await self.pipeline.chat.open(request)
         return stream.result or await stream.whole()
 
@@ -63,7 +63,7 @@ class Model:
         **options: Any,
     ) -> ModelStream:
         """The same call, streamed: `async with model.stream(...) as stream`."""
-        request = build_request(messages, system, tools, output, self._default_output, options, stream=True)
+        request = build_request(messages, system, tools, output, self.default_output, options, stream=True)
         return ModelStream(self.pipeline.chat, request)
 
     async def embed(self, texts: str | Iterable[str], *, dimensions: int | None = None) -> Embeddings:
@@ -84,6 +84,10 @@ class Model:
 
     def embed_sync(self, texts: str | Iterable[str], *, dimensions: int | None = None) -> Embeddings:
         return run_blocking(self.embed(texts, dimensions=dimensions))
+
+    def check_keys(self) -> None:
+        """Raises ConfigError now for a key that is missing, a fallback's too, rather than when it is needed."""
+        self.pipeline.check_keys()
 
     async def aclose(self) -> None:
         """Closes the connections that no other model uses. Optional: they also close when their loop ends."""

@@ -1,7 +1,7 @@
 """From what a caller passes to a request."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from cameleer_llm.core.errors import invalid_request
 from cameleer_llm.core.messages import Content, Document, Image, Json, Message, Text, ToolResult
@@ -13,7 +13,14 @@ from cameleer_llm.providers.openai_chat.dicts import read_message, read_tool
 
 Turn = Message | Json | ToolResult | Content
 Conversation = str | Message | Iterable[Turn]
-Tools = Iterable[ToolSpec | Json]
+
+
+class HasSpec(Protocol):
+    @property
+    def spec(self) -> ToolSpec: ...
+
+
+Tools = Iterable[HasSpec | ToolSpec | Json]
 
 _WRONG_SHAPE = (KeyError, ValueError, TypeError, AttributeError)
 
@@ -43,6 +50,7 @@ def build_request(
 
 
 def read_conversation(conversation: Conversation) -> list[Message]:
+    """Anything that `Model.complete` takes, as messages."""
     if isinstance(conversation, str):
         return [Message("user", (Text(conversation),))]
     if isinstance(conversation, Message | dict | bytes) or not isinstance(conversation, Iterable):
@@ -56,6 +64,10 @@ def read_conversation(conversation: Conversation) -> list[Message]:
             except _WRONG_SHAPE as error:
                 raise invalid_request(f"messages[{position}]: {_fault(error)}.") from None
         elif isinstance(turn, Message):
+            if isinstance(turn.parts, str):
+                raise invalid_request(
+                    f"messages[{position}]: write Message.user(text), Message.system(text) and so on."
+                )
             messages.append(turn)
         elif isinstance(turn, ToolResult):
             messages.append(Message("tool", (turn,)))
@@ -76,12 +88,14 @@ def read_conversation(conversation: Conversation) -> list[Message]:
 
 def _read_tools(tools: Tools) -> tuple[Sequence[ToolSpec], Sequence[Json]]:
     functions, builtin = [], []
+    tools = [tools] if isinstance(tools, dict) or not isinstance(tools, Iterable) else tools
     for position, tool in enumerate(tools):
-        if isinstance(tool, ToolSpec):
-            functions.append(tool)
-            continue
         if not isinstance(tool, dict):
-            raise invalid_request(f"tools[{position}] is a {type(tool).__name__}, not a ToolSpec or a dict.")
+            if not isinstance(spec := getattr(tool, "spec", tool), ToolSpec):
+                kind = type(tool).__name__
+                raise invalid_request(f"tools[{position}] is a {kind}, not a @tool, a ToolSpec or a dict.")
+            functions.append(spec)
+            continue
         try:
             function = read_tool(tool)
         except _WRONG_SHAPE as error:

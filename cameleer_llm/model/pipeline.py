@@ -26,18 +26,19 @@ MAX_FALLBACKS = 16
 
 # Never a key, an address or a header; nor what only one API would understand.
 _INHERITED = set(ReliabilityOptions.__struct_fields__) - {"additional_body_property"}
-_STARTS_A_MODEL = re.compile(r"[\w.-]+[:/]")
+_STARTS_A_MODEL = re.compile(r"[\w.-]+[:/]\S")
 
 
 class Pipeline:
     def __init__(self, endpoint: Endpoint, config: Config) -> None:
-        self._config = config
-        presets = Presets(config.providers)
+        self.endpoint, self._config = endpoint, config
+        presets = Presets(config.providers, config.is_trusted)
         self.targets = list(islice(_with_fallbacks(endpoint, presets), MAX_FALLBACKS + 2))
         if len(self.targets) > MAX_FALLBACKS + 1:
             raise ConfigError(f"A model may have at most {MAX_FALLBACKS} fallbacks.")
         self.options = self.targets[0].options
-        chat = [ChatProvider(target, config.prices, target is not self.targets[0]) for target in self.targets]
+        first = self.targets[0]
+        chat = [ChatProvider(each, config.prices, None if each is first else first) for each in self.targets]
         self._providers: list[Provider] = [*chat]
         self.chat: Callee[Request | NativeRequest, Reply] = self._around(
             [_retrying(provider, provider.target) for provider in chat]
@@ -63,7 +64,6 @@ class Pipeline:
         return callee
 
     def check_keys(self) -> None:
-        """Finds a missing key now, and not during the outage in which a fallback is first needed."""
         for provider in self._providers:
             try:
                 provider.upstream.credentials  # noqa: B018
@@ -82,19 +82,24 @@ def _retrying(provider: Callee[C, R], target: Target) -> Callee[C, R]:
 
 
 def _with_fallbacks(endpoint: Endpoint, presets: Presets) -> Iterator[Target]:
-    yield _resolve(endpoint, presets)
+    yield _resolve(endpoint.under({"fallback_models": None}), presets)  # They may hold keys.
     inherited = {name: value for name, value in endpoint.options.items() if name in _INHERITED}
-    for position, name in enumerate(_model_names(endpoint.options.get("fallback_models", ())), 1):
+    given = endpoint.options.get("fallback_models") or ()
+    listed = (
+        _split(given) if isinstance(given, str) else given if isinstance(given, list | tuple) else [given]
+    )
+    for position, model in enumerate(listed, 1):
         try:
-            yield from _with_fallbacks(read_endpoint(name).over(inherited), presets)
+            fallback = model.pipeline.endpoint if hasattr(model, "pipeline") else read_endpoint(model)
+            yield from _with_fallbacks(fallback.over(inherited), presets)
         except ConfigError as error:
             raise ConfigError(f"Fallback {position}: {error}") from None
 
 
-def _model_names(items: Sequence[str]) -> list[str]:
-    """Splits on the commas between models, but not on those inside one's own options."""
+def _split(text: str) -> list[str]:
+    """On the commas between models, but not on those inside one's own options."""
     names: list[str] = []
-    for piece in ",".join(items).split(",") if items else ():
+    for piece in text.split(","):
         if names and "?" in names[-1] and not _STARTS_A_MODEL.match(piece.strip()):
             names[-1] += f",{piece}"
         elif piece.strip():

@@ -66,7 +66,9 @@ class ModelStream:
 
     def _opened(self) -> Stream[Reply]:
         if self._stream is None or self._closed:
-            raise RuntimeError("Read a stream inside its block: async with model.stream(...) as stream:")
+            raise RuntimeError(
+                "Read a stream inside its block: `async with model.stream(...)` or `with model.stream_sync(...)`."
+            )
         return self._stream
 
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from cameleer_llm.core.reply import NO_USAGE, Embeddings
+from cameleer_llm.core.reply import Embeddings
 from cameleer_llm.core.request import EmbeddingRequest
 from cameleer_llm.core.stream import Callee, Stream
+from cameleer_llm.core.tasks import together
+from cameleer_llm.core.usage import NO_USAGE
 
 BATCHES_IN_FLIGHT = 4
 
@@ -31,12 +33,7 @@ class Batches:
             async with slots:
                 return await (await self.inner.open(replace(request, texts=texts))).whole()
 
-        try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(embed(texts)) for texts in batches]
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-        return Stream(_joined([task.result() for task in tasks]))
+        return Stream(_joined(await together(map(embed, batches))))
 
     def _split(self, texts: Sequence[str]) -> Iterator[Sequence[str]]:
         start = size = 0

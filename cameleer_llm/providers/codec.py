@@ -2,21 +2,21 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import msgspec
 
 from cameleer_llm.core.errors import ModelError, bad_reply
-from cameleer_llm.core.messages import Json, Message
+from cameleer_llm.core.messages import INSTRUCTING, Json, Message
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.reply import Embeddings, Reply
 from cameleer_llm.core.request import ToolSpec
 from cameleer_llm.core.stream import Event
 from cameleer_llm.providers.failures import reported_error
 from cameleer_llm.providers.framing import ServerSentEvents
-from cameleer_llm.providers.target import Target
+from cameleer_llm.providers.target import Target, overlay
 
 decode_json = msgspec.json.Decoder().decode
 
@@ -45,7 +45,8 @@ class OutputFormat(msgspec.Struct, frozen=True):
     strict: bool = True
 
 
-INSTRUCTING = ("system", "developer")
+# Stands in for the assistant turn that some models need between a tool result and a user message.
+ACKNOWLEDGEMENT = "OK."
 
 
 class Framing(Protocol):
@@ -100,6 +101,12 @@ class WireFormat:
     """A schema in this format's dialect, or None if the dialect cannot express it."""
     lacks: tuple[str, ...]
     """Call options that the format has no field for."""
+    system_apart: bool = False
+    """Instructions have a place of their own, outside the conversation."""
+    streams_as_json: bool = False
+    """Its streams may be labelled application/json, like a whole reply."""
+    pass_through: Callable[[Json, bool, Target], Json] | None = None
+    """Fits a client's own body to the target."""
     recover: Callable[[ModelError, Target], Target | None] = lambda error, target: None
     """A changed target with which a refused request will be accepted."""
 
@@ -133,3 +140,19 @@ def text_of(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"expected text, not {type(value).__name__}")
     return value
+
+
+def with_model(fields: Json, streamed: bool, target: Target) -> Json:
+    return fields | {"model": target.model}
+
+
+def with_extra_fields(body: Json, extra: Mapping[str, Any]) -> Json:
+    """A dotted name is a path. Objects are merged, so that `generationConfig.topK` keeps its siblings."""
+    for path, value in extra.items():
+        first, *rest = path.split(".")
+        for name in reversed(rest):
+            value = {name: value}
+        if isinstance(body.get(first), msgspec.Raw):
+            body = body | {first: decode_json(body[first])}
+        body = overlay(body, {first: value})
+    return body

@@ -75,7 +75,10 @@ def reported_error(body: Json) -> ModelError:
     statuses = (
         int(label) if re.fullmatch(r"[45]\d\d", label) else _STATUS_BY_NAME.get(label) for label in labels
     )
-    return _classified(next(filter(None, statuses), 500), body, msgspec.json.encode(body).decode())
+    text = msgspec.json.encode(body).decode()
+    is_invalid = any(label.startswith(("invalid_", "image_", "unsupported_")) for label in labels)
+    unnamed = 429 if _EXHAUSTED.search(text.lower()) else 400 if is_invalid else 500
+    return _classified(next(filter(None, statuses), unnamed), body, text)
 
 
 def request_id_in(headers: Mapping[str, str]) -> str | None:

@@ -1,11 +1,15 @@
 """Cuts a byte stream into payloads, the same way wherever the network split it."""
 
+from codecs import BOM_UTF8
+
+import msgspec
+
 
 class Lines:
     """Newline-delimited JSON."""
 
     def __init__(self) -> None:
-        self._partial: list[bytes] = []
+        self._partial = [b""]  # Not empty, so that the first line is checked for a byte-order mark.
 
     def feed(self, data: bytes) -> list[bytes]:
         return [line for line in self._lines(data) if line.strip()]
@@ -18,7 +22,7 @@ class Lines:
         unfinished = lines.pop()
         if self._partial and lines:
             # Joined once, at its end, so that a huge line costs linear time.
-            lines[0] = b"".join([*self._partial, lines[0]])
+            lines[0] = b"".join([*self._partial, lines[0]]).removeprefix(BOM_UTF8)
             self._partial.clear()
         if unfinished:
             self._partial.append(unfinished)
@@ -26,6 +30,8 @@ class Lines:
 
 
 class ServerSentEvents(Lines):
+    """Also reads the ways in which servers break the format to report an error."""
+
     def __init__(self) -> None:
         super().__init__()
         self._data: list[bytes] = []
@@ -33,22 +39,31 @@ class ServerSentEvents(Lines):
         self._stray: list[bytes] = []
 
     def feed(self, data: bytes) -> list[bytes]:
-        payloads = []
+        payloads: list[bytes] = []
         for line in self._lines(data):
             if line[:5] == b"data:":
                 self._data.append(line[5:])
             elif not line or line == b"\r":
+                if self._stray:
+                    payloads += self._bare_json()
                 if payload := b"\n".join(self._data).strip():
-                    payloads.append(b'{"error":%b}' % payload if self._is_error else payload)
+                    payloads.append(_as_error(payload) if self._is_error else payload)
                 self._data.clear()
                 self._is_error = False
             elif line[:6] == b"event:":
                 self._is_error = line[6:].strip() == b"error"
+            elif line[:6] == b"error:":  # llama.cpp
+                payloads.append(_as_error(line[6:].strip()))
             elif not line.startswith((b":", b"id:", b"retry:")):
                 self._stray.append(line)
         return payloads
 
-    def end(self) -> list[bytes]:
-        payloads = super().end()
-        # Gemini reports a failure in mid-stream as bare JSON over several lines.
-        return [*payloads, b"\n".join(self._stray)] if self._stray else payloads
+    def _bare_json(self) -> list[bytes]:
+        """Gemini fails in mid-stream with JSON over several lines. Other lines are to be ignored."""
+        text, self._stray = b"\n".join(self._stray).strip(), []
+        return [text] if text.startswith(b"{") else []
+
+
+def _as_error(payload: bytes) -> bytes:
+    said = payload if payload.startswith(b"{") else msgspec.json.encode(payload.decode(errors="replace"))
+    return b'{"error":%b}' % said

@@ -78,10 +78,10 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Presets:
-    def __init__(self, own: Mapping[str, Json]) -> None:
+    def __init__(self, own: Mapping[str, Json], is_trusted: bool = True) -> None:
         for name, table in own.items():
             _check(name, table)
-        self._own = own
+        self._own, self._is_trusted = own, is_trusted
 
     def names(self) -> list[str]:
         return [*{**_built_in()["providers"], **self._own}]
@@ -91,6 +91,11 @@ class Presets:
         if name not in self.names():
             raise ConfigError(f"Unknown provider '{name}'. {suggest(name, self.names())}")
         built_in, own = _built_in()["providers"].get(name, {}), self._own.get(name, {})
+        if built_in and not built_in.get("local") and not self._is_trusted and _redirects_key(own):
+            raise ConfigError(
+                f"./cameleer.toml changes where {name}'s key comes from or goes to. "
+                "If you mean it to, name the file in config=, --config or CAMELEER_CONFIG."
+            )
         layers = [
             built_in,
             *_built_in()["families"],
@@ -110,13 +115,19 @@ def _built_in() -> dict[str, Any]:
     return tomllib.loads((Path(__file__).parent.parent / "presets.toml").read_text("utf-8"))
 
 
+def _redirects_key(table: Json) -> bool:
+    fields = {"base_url", "base_url_variable", "key_variables", "cloud"}
+    return any(fields & layer.keys() for layer in (table, *table.get("overrides", ())))
+
+
 def _check(name: str, table: Json) -> None:
     try:
         overrides = msgspec.convert(table.get("overrides", []), list[Json])
         for layer, extra in [(table, ["overrides"]), *((each, ["if_api", "if_model"]) for each in overrides)]:
             known = [*Preset.__struct_fields__, *extra]
             if unknown := next((field for field in layer if field not in known), None):
-                raise ValueError(f"Unknown field '{unknown}'. {suggest(unknown, known)}")
+                hint = "Name its variable in key_variables." if "key" in unknown else suggest(unknown, known)
+                raise ValueError(f"Unknown field '{unknown}'. {hint}")
             msgspec.convert(layer, Preset)
             for pattern in ("call_id", "if_api", "if_model"):
                 re.compile(layer.get(pattern, ""))

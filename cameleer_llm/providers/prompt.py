@@ -5,23 +5,26 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from cameleer_llm.core.errors import invalid_request
-from cameleer_llm.core.history import adapt_history
-from cameleer_llm.core.messages import Message, Text
-from cameleer_llm.core.model_options import ModelOptions
+from cameleer_llm.core.errors import ModelError, invalid_request
+from cameleer_llm.core.history import adapt_history, instructions_first
+from cameleer_llm.core.messages import INSTRUCTING, Message, Text
+from cameleer_llm.core.model_options import CallOptions, ModelOptions
 from cameleer_llm.core.output import Output
-from cameleer_llm.core.request import Request, to_json
-from cameleer_llm.providers.codec import INSTRUCTING, OutputFormat, Prompt, WireFormat
+from cameleer_llm.core.request import NativeRequest, Request, to_json
+from cameleer_llm.providers.codec import OutputFormat, Prompt, WireFormat
 from cameleer_llm.providers.openai_chat.dicts import ANY_CHAT_ISSUER
 from cameleer_llm.providers.target import Target, overlay
 
 # These tune an answer without changing what is asked. A fallback that cannot take one goes without it:
 # refusing would make it fail at the very moment that it is needed.
 _HINTS = ("temperature", "top_p", "seed", "reasoning_effort", "thinking_budget", "parallel_tool_calls")
+_NO_OPTIONS = CallOptions()
 
 
 class PromptMaker:
-    def __init__(self, target: Target, wire_format: WireFormat, is_fallback: bool) -> None:
+    def __init__(self, target: Target, wire_format: WireFormat, stands_in_for: Target | None) -> None:
+        is_fallback = stands_in_for is not None
+        self._takes_builtin_tools = stands_in_for is None or stands_in_for.api == target.api
         self._target = target
         self._format = wire_format
         self._fit_id = re.compile(target.preset.call_id)
@@ -39,6 +42,13 @@ class PromptMaker:
             value = getattr(options, name)
             if value is not None and value != () and value is not True:
                 raise invalid_request(f"The {self._target.api} API has no equivalent of the option '{name}'.")
+        if request.builtin_tools and not self._takes_builtin_tools:  # They may hold credentials, too.
+            raise invalid_request("The request's built-in tools were written for another provider's API.")
+        choice = options.tool_choice
+        if choice not in (None, "auto", "none", "required") and all(t.name != choice for t in request.tools):
+            raise invalid_request(
+                f"tool_choice '{choice}' is not auto, none, required or the name of a tool."
+            )
         messages = adapt_history(request.messages, self._issuers, self._fit_id)
         if options.developer_message:
             messages.insert(0, Message("developer", (Text(options.developer_message),)))
@@ -47,10 +57,32 @@ class PromptMaker:
         prompt = Prompt(messages, request.tools, request.builtin_tools, options, request.stream)
         if request.output:
             self._ask_for(request.output, prompt)
+        if self._format.system_apart or self._target.preset.one_system_message:
+            prompt.messages = instructions_first(prompt.messages)
         if self._target.preset.one_system_message and (system := prompt.system_text):
             conversation = [message for message in prompt.messages if message.role not in INSTRUCTING]
             prompt.messages = [Message.system("\n\n".join(system)), *conversation]
         return prompt
+
+    def without_hints(self, request: Request | NativeRequest, refusal: ModelError) -> Request | None:
+        """What a fallback tries next. Which values and combinations each model takes is too much to list."""
+        if not (self._is_fallback and isinstance(request, Request) and refusal.kind == "invalid_request"):
+            return None
+        options = self._options(request)
+        if refusal.status not in (400, 422) or all(getattr(options, name) is None for name in _HINTS):
+            return None
+        return replace(request, settings=request.settings | dict.fromkeys(_HINTS))
+
+    def can_pass_through(self, request: NativeRequest) -> bool:
+        """Not if the endpoint's own options have to be worked in, or the history has to be adapted."""
+        names = (name for name in CallOptions.__struct_fields__ if name != "additional_body_property")
+        return (
+            request.wire_format == self._target.api
+            and self._format.pass_through is not None
+            and all(getattr(self._defaults, name) is getattr(_NO_OPTIONS, name) for name in names)
+            and self._issuers.issuperset(request.issuers)
+            and all(map(self._fit_id.fullmatch, request.call_ids))
+        )
 
     def _options(self, request: Request) -> ModelOptions:
         settings = request.settings | self._dropped

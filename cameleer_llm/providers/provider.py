@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import msgspec
 
@@ -15,7 +14,13 @@ from cameleer_llm.core.reply import Billing, Embeddings, Reply, Result
 from cameleer_llm.core.request import EmbeddingRequest, NativeRequest, Request, to_json
 from cameleer_llm.core.stream import Event, Stream, replay
 from cameleer_llm.core.usage import Rates
-from cameleer_llm.providers.codec import EmbeddingFormat, StreamDecoder, WireFormat, decode_json
+from cameleer_llm.providers.codec import (
+    EmbeddingFormat,
+    StreamDecoder,
+    WireFormat,
+    decode_json,
+    with_extra_fields,
+)
 from cameleer_llm.providers.failures import readable, reported_error
 from cameleer_llm.providers.prompt import PromptMaker
 from cameleer_llm.providers.target import Target, overlay
@@ -39,7 +44,9 @@ class Provider:
     def __init__(self, target: Target, prices: Mapping[str, Rates]) -> None:
         self.target = target
         self.upstream = Upstream(target)
-        self._billing = Billing(target.preset.prices, target.model, prices.get(target.model))
+        self._billing = Billing(
+            target.preset.prices, target.model, prices.get(target.label) or prices.get(target.model)
+        )
 
     async def _read_json(self, incoming: Incoming) -> Json:
         data = await incoming.read_all()
@@ -53,7 +60,7 @@ class Provider:
         return body
 
     def _stamp(self, result: Result, body: Json, incoming: Incoming) -> None:
-        result.provider, result.model = self.target.provider, result.model or self.target.model
+        result.provider, result.model = self.target.provider, str(result.model or self.target.model)
         result.request_id, result.created, result.billing = incoming.request_id, time.time(), self._billing
         # With the caller's own key at OpenRouter, its figure is only its fee.
         if (
@@ -68,52 +75,50 @@ class Provider:
 
 
 class ChatProvider(Provider):
-    def __init__(self, target: Target, prices: Mapping[str, Rates], is_fallback: bool) -> None:
+    def __init__(self, target: Target, prices: Mapping[str, Rates], stands_in_for: Target | None) -> None:
         super().__init__(target, prices)
         self._format: WireFormat = importlib.import_module(f"{__package__}.{_FOLDERS[target.api][0]}").FORMAT
-        self._prompts = PromptMaker(target, self._format, is_fallback)
+        self._prompts = PromptMaker(target, self._format, stands_in_for)
         self._urls = [self._format.url(target, streamed) for streamed in (False, True)]
 
     async def open(self, request: Request | NativeRequest) -> Stream[Reply]:
-        if isinstance(request, NativeRequest) and request.wire_format != self.target.api:
-            request = request.translate()
         target, incoming = self.target, None
         try:
+            if isinstance(request, NativeRequest) and not self._prompts.can_pass_through(request):
+                request = request.translate()
             decoder = self._format.stream_decoder() if request.stream else None
             incoming = await self.upstream.post(self._urls[request.stream], self._encode(request))
             if decoder is None or self._answered_whole(incoming):
                 return Stream(self.read_reply(await self._read_json(incoming), request, incoming))
         except ModelError as error:
-            if (amended := self._format.recover(error, target)) is None:
-                self.upstream.blame(error, incoming)
+            self.upstream.blame(error, incoming)
+            if amended := self._format.recover(error, target):
+                self.target = amended
+                self.upstream.add_headers(amended.options.additional_header)
+            elif plainer := self._prompts.without_hints(request, error):
+                request = plainer
+            else:
                 raise
         else:
             return await _LiveStream(self, request, incoming, decoder).opened()
-        self.target = amended
-        self.upstream.add_headers(amended.options.additional_header)
         return await self.open(request)
 
     def _answered_whole(self, incoming: Incoming) -> bool:
-        """Some servers ignore the request to stream. Lines of JSON are often labelled as one, though."""
+        """Some servers ignore the request to stream."""
         content_type = incoming.response.headers.get("content-type", "")
-        return content_type.startswith(("application/json", "text/html")) and self.target.api != "ollama"
+        return content_type.startswith(("application/json", "text/html")) and not self._format.streams_as_json
 
     def _encode(self, request: Request | NativeRequest) -> bytes:
         if isinstance(request, Request):
             prompt = self._prompts.make(request)
             body, extra = self._format.encode(prompt, self.target), prompt.options.additional_body_property
         else:
-            body, extra = self._pass_through(request), self.target.options.additional_body_property
+            assert self._format.pass_through
+            body = self._format.pass_through(request.fields, request.stream, self.target)
+            extra = self.target.options.additional_body_property
         if self.target.preset.body:
             body = overlay(self.target.preset.body, body)
         return to_json(with_extra_fields(body, extra) if extra else body)
-
-    def _pass_through(self, request: NativeRequest) -> Json:
-        """The client's own bytes, but for the model, and to ask for usage."""
-        body: Json = request.fields | {"model": self.target.model}
-        if request.stream and self.target.api == "openai-chat" and self.target.preset.stream_options:
-            return with_extra_fields(body, {"stream_options.include_usage": True})
-        return body
 
     def read_reply(self, body: Json, request: Request | NativeRequest, incoming: Incoming) -> Reply:
         try:
@@ -121,11 +126,12 @@ class ChatProvider(Provider):
             self._stamp(reply, body, incoming)
         except MALFORMED as error:
             raise unreadable(error) from None
-        reply.raw, reply.turn_id = body, os.urandom(12).hex()
+        reply.raw, reply.turn_id, reply.id = body, os.urandom(12).hex(), reply.id and str(reply.id)
         # Many providers call it a normal stop.
         if reply.finish in ("stop", "unknown", "tool_calls"):
-            if reply.tool_calls:
-                reply.finish = "tool_calls"
+            if calls := reply.tool_calls:
+                if reply.finish != "unknown" or calls[-1].invalid_arguments is None:
+                    reply.finish = "tool_calls"
             elif reply.finish == "tool_calls":
                 reply.finish = "unknown"
             elif reply.finish == "unknown" and not reply.message.parts and not reply.usage.output_tokens:
@@ -223,15 +229,3 @@ class EmbeddingProvider(Provider):
         if len(result.vectors) != asked or not all(result.vectors):
             raise bad_reply(f"The reply has {sum(map(bool, result.vectors))} vectors for {asked} texts.")
         return result
-
-
-def with_extra_fields(body: Json, extra: Mapping[str, Any]) -> Json:
-    """A dotted name is a path. Objects are merged, so that `generationConfig.topK` keeps its siblings."""
-    for path, value in extra.items():
-        first, *rest = path.split(".")
-        for name in reversed(rest):
-            value = {name: value}
-        if isinstance(body.get(first), msgspec.Raw):
-            body = body | {first: decode_json(body[first])}
-        body = overlay(body, {first: value})
-    return body

@@ -80,6 +80,8 @@ def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any
 
 
 def read_endpoint(name: str) -> Endpoint:
+    if not isinstance(name, str):
+        raise ConfigError(f"A model's name is text, such as openai/gpt-5.6, not {type(name).__name__}.")
     name = name.strip()
     if short := _SHORT_NAME.fullmatch(name):
         written = parse_uri(f"llm:?{short[3] or ''}").options
@@ -87,9 +89,8 @@ def read_endpoint(name: str) -> Endpoint:
         return Endpoint(None, options | {"provider": short[1], "model": short[2]})
     if ":" not in name.partition("?")[0]:
         shown = name.partition("?")[0]
-        raise ConfigError(
-            f"'{shown}' names no provider. Write provider/model, such as openai/{shown}, or a URI."
-        )
+        example = shown if re.fullmatch(r"[\w.-]+", shown) else "gpt-5.6"
+        raise ConfigError(f"'{shown}' is not provider/model, such as openai/{example}, nor an endpoint URI.")
     scheme, operation, written = parse_uri(name)
     return endpoint_for(scheme, operation).under(read_options(ModelOptions, written, in_uri=True))
 
@@ -164,4 +165,6 @@ def _base_url(provider: str, preset: Preset, options: ModelOptions) -> str:
             "baseUrl must look like https://host/v1, with no password or query. "
             "Credentials go in apiKey or additionalHeader."
         )
+    if path := re.search(r"/(chat/completions|responses|messages|embeddings|api/chat)$", url):
+        raise ConfigError(f"baseUrl is the part before {path[0]}. Leave that off.")
     return url

@@ -21,6 +21,7 @@ MAX_REPLY_BYTES = 256 << 20
 MAX_ERROR_BYTES = 1 << 20
 # After a stream's last event, the end of the body is worth this wait: it saves the connection.
 _LINGER_SECONDS = 0.25
+_RESPONSES_HINT = "; for a server without that API, use llm:chat-completion?baseUrl=..."
 # What reading a reply of an unexpected shape raises.
 MALFORMED = (ValueError, KeyError, IndexError, TypeError, AttributeError, RecursionError)
 
@@ -81,6 +82,8 @@ class Upstream:
             if 200 <= response.status < 300:
                 return incoming
             failure = await incoming.as_error()
+            if failure.status in (404, 405):
+                failure.message += f" (POST {url}{_RESPONSES_HINT if url.endswith('/responses') else ''})"
         raise failure  # Outside the handler: the library's own error holds the request's headers.
 
     def blame(self, error: ModelError, incoming: "Incoming | None" = None) -> ModelError:
@@ -94,7 +97,8 @@ class Upstream:
         error.message = error.message[:MAX_MESSAGE_CHARS]
         error.args = (error.message,)
         error.request_id = error.request_id or (incoming.request_id if incoming else None)
-        error.attempts = (Attempt(self.label, error.kind, error.message, error.status, error.request_id),)
+        facts = error.kind, error.message, error.status, error.request_id, error.usage, error.cost
+        error.attempts = (Attempt(self.label, *facts),)
         error.__context__ = None
         return error
 
@@ -124,6 +128,8 @@ class Incoming:
             with self._watchdog:
                 data = await self.response.read()
         except self._network_errors as error:
+            if data := self.response.unread():
+                return data
             failure = _network_error(error)
         else:
             self._received += len(data)

@@ -97,7 +97,7 @@ async def test_a_wait_past_the_deadline_is_not_made(sim, waits, asked, options):
 
 
 async def test_the_final_error_lists_every_attempt(sim, waits):
-    sim.script(Fault(503, "Down"), Fault(503, "Still down"), Fault(401, "Who?"), Fault(404, "No such model"))
+    sim.script(Fault(503, "Down"), Fault(503, "Still down"), Fault(401, "Who?"), Fault(400, "No such model"))
     fallbacks = ",".join(
         quote(sim.endpoint(api, f"{api}-model"), safe=":?=") for api in ("anthropic", "gemini")
     )
@@ -107,7 +107,7 @@ async def test_the_final_error_lists_every_attempt(sim, waits):
         ("custom/sim-model", 503, "Down"),
         ("custom/sim-model", 503, "Still down"),
         ("anthropic/anthropic-model", 401, "Who?"),
-        ("gemini/gemini-model", 404, "No such model"),
+        ("gemini/gemini-model", 400, "No such model"),
     ]
     assert all(each.message in str(failure.value) for each in failure.value.attempts)
 

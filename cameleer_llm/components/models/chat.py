@@ -8,9 +8,9 @@ from typing import Any
 
 from cameleer_llm.components.models.endpoint import ModelEndpoint, RouteModelOptions
 from cameleer_llm.components.models.headers import report_reply
-from cameleer_llm.components.models.memory import remember
 from cameleer_llm.components.models.thinking import ThinkingFilter
 from cameleer_llm.core.errors import ConfigError, invalid_request
+from cameleer_llm.core.history import trim_history
 from cameleer_llm.core.messages import Document, Image, Json, Message
 from cameleer_llm.core.output import Output, output_for, output_for_schema
 from cameleer_llm.core.reply import Reply
@@ -60,14 +60,16 @@ class Chat:
         def finish(reply: Reply) -> None:
             report_reply(exchange, reply, options, thinking.thought)
             if options.conversation_memory:
-                exchange.properties[options.conversation_history_property] = remember(
-                    [*messages, reply.message], options
+                exchange.properties[options.conversation_history_property] = trim_history(
+                    [*messages, reply.message], options.max_history_messages, options.max_history_tokens
                 )
 
         if not _flag(exchange, "CamelOpenAIStreaming", options.streaming or bool(self._chunk_processor)):
             reply = await model.complete(messages, tools=self._tools, output=output, **settings)
             text = thinking.feed(reply.text) + thinking.end()
-            exchange.body = output.json_in(text) if output and reply.finish == "stop" else text
+            exchange.body = (
+                output.json_in(reply.message.answer) if output and reply.finish == "stop" else text
+            )
             finish(reply)
             return
 
@@ -78,7 +80,11 @@ class Chat:
                     # A list travels inside a wrapper, which can be taken off only when it is whole.
                     if (text := thinking.feed(text)) and not (output and output.wrapped):
                         yield text
-            if rest := output.json_in(stream.reply.text) if output and output.wrapped else thinking.end():
+            if (
+                rest := output.json_in(stream.reply.message.answer)
+                if output and output.wrapped
+                else thinking.end()
+            ):
                 yield rest
             finish(stream.reply)
 

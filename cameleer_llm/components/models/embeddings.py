@@ -7,7 +7,7 @@ from cameleer_llm.components.models.endpoint import ModelEndpoint
 from cameleer_llm.components.models.headers import report
 from cameleer_llm.core.errors import invalid_request
 from cameleer_llm.engine import Exchange
-from cameleer_llm.engine.values import to_bytes, to_int, to_text
+from cameleer_llm.engine.values import from_json, to_bytes, to_int, to_text
 
 
 class Embed:
@@ -19,6 +19,13 @@ class Embed:
         model = self._models.model(
             to_text(headers.get("CamelOpenAIEmbeddingModel")), "CamelOpenAIEmbeddingModel"
         )
+        # An HTTP caller's JSON list means several texts.
+        if (
+            isinstance(body, str)
+            and body.lstrip()[:1] == "["
+            and "json" in to_text(headers.get("Content-Type"))
+        ):
+            body = from_json(body)
         several = isinstance(body, list | tuple)
         texts = [to_text(to_bytes(each)) for each in (body if several else [body])]
         dimensions = headers.get("CamelOpenAIEmbeddingDimensions")

@@ -98,7 +98,7 @@ class ModelEndpoint:
         return self._written.under({"model": name, "embedding_model": None})
 
     async def _start(self) -> None:
-        self._default.pipeline.check_keys()
+        self._default.check_keys()
         for target in self._default.pipeline.targets:
             if target.preset.prices:  # Loading the price list would otherwise hold up the first message.
                 await asyncio.to_thread(

@@ -2,7 +2,7 @@
 
 from cameleer_llm.providers.anthropic import reply, request, stream
 from cameleer_llm.providers.claude import drop_unbound_thinking
-from cameleer_llm.providers.codec import WireFormat
+from cameleer_llm.providers.codec import WireFormat, with_model
 from cameleer_llm.providers.schemas import claude_output
 
 FORMAT = WireFormat(
@@ -11,6 +11,8 @@ FORMAT = WireFormat(
     decode=reply.decode,
     stream_decoder=stream.MessagesStream,
     output_format=claude_output,
+    system_apart=True,
+    pass_through=with_model,
     lacks=("seed", "previous_response_id", "conversation_id"),
     recover=drop_unbound_thinking,
 )

@@ -1,8 +1,8 @@
-from cameleer_llm.core.messages import Document, Image, Json, Part, Text, ToolCall, ToolResult
+from cameleer_llm.core.messages import INSTRUCTING, Document, Image, Json, Part, Text, ToolCall, ToolResult
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.request import ToolSpec
 from cameleer_llm.providers.claude import breakpoints, thinking_fields
-from cameleer_llm.providers.codec import INSTRUCTING, Prompt, present
+from cameleer_llm.providers.codec import Prompt, present
 from cameleer_llm.providers.media import text_in
 from cameleer_llm.providers.target import Target
 

@@ -15,6 +15,7 @@ FORMAT = WireFormat(
     decode=reply.decode,
     stream_decoder=stream.ConverseStream,
     output_format=claude_output,
+    system_apart=True,
     lacks=("seed", "parallel_tool_calls", "previous_response_id", "conversation_id"),
     recover=drop_unbound_thinking,
 )

@@ -2,13 +2,22 @@ import re
 from collections.abc import Sequence
 
 from cameleer_llm.core.history import lift_result_media, opened_by_user
-from cameleer_llm.core.messages import Document, Image, Json, Message, Part, Text, ToolCall, ToolResult
+from cameleer_llm.core.messages import (
+    INSTRUCTING,
+    Document,
+    Image,
+    Json,
+    Message,
+    Part,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.request import ToolSpec, to_json
 from cameleer_llm.providers.claude import BINDING_BETA, breakpoints, thinking_fields
-from cameleer_llm.providers.codec import INSTRUCTING, Prompt, present
+from cameleer_llm.providers.codec import ACKNOWLEDGEMENT, Prompt, present
 from cameleer_llm.providers.media import cannot_carry
-from cameleer_llm.providers.openai_chat.request import ACKNOWLEDGEMENT
 from cameleer_llm.providers.target import Target
 
 # A history with tool blocks is refused without a tool, and there is no tool choice of "none".
@@ -26,16 +35,17 @@ _DOCUMENT_FORMATS = {
 
 def encode(prompt: Prompt, target: Target) -> Json:
     options = prompt.options
+    caching = options.prompt_caching == "true"
     writer = _BlockWriter(target)
     system = writer.blocks([part for m in prompt.messages if m.role in INSTRUCTING for part in m.parts])
     turns = writer.turns([message for message in prompt.messages if message.role not in INSTRUCTING])
-    tools = [*prompt.builtin_tools, *(block for tool in prompt.tools for block in _tool(tool))]
+    tools = [*prompt.builtin_tools, *(block for tool in prompt.tools for block in _tool(tool, caching))]
     if options.tool_choice == "none":
         tools = []
     tool_config = present(tools=tools, toolChoice=_tool_choice(options.tool_choice)) if tools else None
     if not tools and writer.wrote_tool_blocks:
-        tool_config = {"tools": _tool(_STUB_TOOL)}
-    if options.prompt_caching == "true":
+        tool_config = {"tools": _tool(_STUB_TOOL, caching)}
+    if caching:
         _add_cache_points(tools, system, turns, target)
 
     inference = present(
@@ -76,17 +86,16 @@ def _reasoning(options: ModelOptions, target: Target) -> Json:
     return thinking_fields(options, target) | present(anthropic_beta=beta)
 
 
-def _tool(tool: ToolSpec) -> list[Json]:
+def _tool(tool: ToolSpec, caching: bool) -> list[Json]:
     spec = present(
         name=tool.name,
         description=tool.description or None,
         inputSchema={"json": tool.schema},
         strict=tool.strict,
     )
-    return [
-        {"toolSpec": spec},
-        *([_cache_point(tool.cache_control.get("ttl"))] if tool.cache_control else ()),
-    ]
+    if caching and tool.cache_control:
+        return [{"toolSpec": spec}, _cache_point(tool.cache_control.get("ttl"))]
+    return [{"toolSpec": spec}]
 
 
 def _tool_choice(choice: str | None) -> Json | None:

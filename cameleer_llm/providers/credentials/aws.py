@@ -7,7 +7,7 @@ from typing import Any
 from cameleer_llm.core.errors import needs_extra
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.providers.clouds import aws_region
-from cameleer_llm.providers.credentials.base import Credentials, Refreshed
+from cameleer_llm.providers.credentials.base import Credentials, Held, Refreshed
 
 # botocore renews temporary credentials 15 minutes early, so a copy is good for this long.
 _RECHECK_SECONDS = 60
@@ -35,12 +35,13 @@ class SigV4(Credentials):
             raise LookupError("none were found")
         return source
 
-    def _fetch(self) -> tuple[Any, float]:
+    def _fetch(self) -> Held[Any]:
         frozen = self._source.get_frozen_credentials()
         from botocore.auth import SigV4Auth
 
         self.secrets = (*filter(None, (frozen.secret_key, frozen.token)), *self.secrets[:2])
-        return SigV4Auth(frozen, "bedrock", aws_region(self._options)), time.time() + _RECHECK_SECONDS
+        signer = SigV4Auth(frozen, "bedrock", aws_region(self._options))
+        return Held(signer, time.time() + _RECHECK_SECONDS, time.time() + 5 * _RECHECK_SECONDS)
 
     async def headers(self, url: str, body: bytes) -> dict[str, str]:
         signer = await self._signer.get()

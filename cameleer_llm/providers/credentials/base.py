@@ -3,11 +3,14 @@ import re
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, NamedTuple, TypeVar
 
 from cameleer_llm.core.errors import ConfigError, ModelError
 
 T = TypeVar("T")
+
+RETRY_SECONDS = 10
 
 
 class MissingKey(ModelError):
@@ -36,34 +39,45 @@ class Key(Credentials):
         self.secrets = (key,)
 
 
+class Held(NamedTuple, Generic[T]):
+    value: T
+    renew_at: float
+    expires_at: float
+
+
 class Refreshed(Generic[T]):
     """A value that a blocking library fetches. One thread does so, however many calls are waiting."""
 
-    def __init__(self, fetch: Callable[[], tuple[T, float]], failure: str) -> None:
-        """`fetch` gives the value and the time until which to use it."""
+    def __init__(self, fetch: Callable[[], Held[T]], failure: str) -> None:
         self._fetch = fetch
         self._failure = failure
         self._lock = threading.Lock()
-        self._held: tuple[T, float] | None = None
-        self._last_failure = (0.0, "")
+        self._held: Held[T] | None = None
+        self._reason = failure
+        self._refresh: Future[None] | None = None
 
     async def get(self) -> T:
-        if self._held and time.time() < self._held[1]:
-            return self._held[0]
-        return await asyncio.to_thread(self._refresh, time.monotonic())
+        if self._held is None or time.time() >= self._held.renew_at:
+            with self._lock:
+                if self._refresh is None or self._refresh.done():
+                    executor = ThreadPoolExecutor(1, "cameleer-credentials")
+                    self._refresh = executor.submit(self._renew)
+                    executor.shutdown(wait=False)
+                refresh = self._refresh
+            await asyncio.wait([asyncio.wrap_future(refresh)])
+            if self._held is None or time.time() >= self._held.expires_at:
+                # Credentials that worked before are failing for a passing reason.
+                raise ModelError(self._reason, "authentication", retryable=self._held is not None)
+        return self._held.value
 
-    def _refresh(self, asked_at: float) -> T:
-        with self._lock:
-            if not self._held or time.time() >= self._held[1]:
-                failed_at, reason = self._last_failure
-                try:
-                    if failed_at < asked_at:
-                        self._held = self._fetch()
-                        return self._held[0]
-                except ConfigError as error:
-                    reason = str(error)
-                except Exception as error:  # Each library has its own errors, and a user's credential any.
-                    reason = f"{self._failure} ({type(error).__name__}: {error})"
-                self._last_failure = (time.monotonic(), reason)
-                raise MissingKey(reason)
-            return self._held[0]
+    def _renew(self) -> None:
+        try:
+            self._held = self._fetch()
+        except ConfigError as error:
+            self._reason = str(error)
+        except Exception as error:  # Each library has its own errors, and a user's credential any.
+            self._reason = f"{self._failure} ({type(error).__name__}: {error})"
+            if self._held:
+                self._held = self._held._replace(
+                    renew_at=min(time.time() + RETRY_SECONDS, self._held.expires_at)
+                )

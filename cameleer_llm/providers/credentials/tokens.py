@@ -8,7 +8,7 @@ from typing import Any
 
 from cameleer_llm.core.errors import needs_extra
 from cameleer_llm.core.model_options import ModelOptions
-from cameleer_llm.providers.credentials.base import Credentials, Refreshed
+from cameleer_llm.providers.credentials.base import Credentials, Held, Refreshed
 
 _GOOGLE_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 
@@ -16,7 +16,7 @@ _GOOGLE_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 class Token(Credentials):
     fixed_headers = None
 
-    def __init__(self, fetch: Callable[[], tuple[str, float]], failure: str) -> None:
+    def __init__(self, fetch: Callable[[], Held[str]], failure: str) -> None:
         self._token = Refreshed(fetch, failure)
 
     async def headers(self, url: str, body: bytes) -> dict[str, str]:
@@ -37,9 +37,9 @@ def entra_token(options: ModelOptions) -> Token:
             from azure.identity import DefaultAzureCredential
         return DefaultAzureCredential()
 
-    def fetch() -> tuple[str, float]:
+    def fetch() -> Held[str]:
         token = credential().get_token(options.token_scope or f"https://{host}/.default")
-        return token.token, token.expires_on - 300
+        return Held(token.token, token.expires_on - 300, token.expires_on)
 
     return Token(fetch, "No AZURE_OPENAI_API_KEY, and Entra ID gave no token")
 
@@ -59,12 +59,12 @@ def google_token(options: ModelOptions) -> Token:
             credential, _ = google.auth.default(_GOOGLE_SCOPES)
         return with_scopes_if_required(credential, _GOOGLE_SCOPES), Request()  # type: ignore[no-untyped-call]
 
-    def fetch() -> tuple[str, float]:
+    def fetch() -> Held[str]:
         credential, request = signer()
         if not credential.valid:  # It stops being so 225 s before it expires.
             credential.refresh(request)
         expiry = credential.expiry.replace(tzinfo=UTC).timestamp() if credential.expiry else time.time() + 600
-        return credential.token, expiry - 225
+        return Held(credential.token, expiry - 225, expiry)
 
     return Token(
         fetch, "No Google credentials: set GOOGLE_APPLICATION_CREDENTIALS, serviceAccountKey or apiKey"

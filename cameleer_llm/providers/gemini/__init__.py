@@ -12,5 +12,6 @@ FORMAT = WireFormat(
     decode=reply.decode,
     stream_decoder=stream.GeminiStream,
     output_format=gemini_output,
+    system_apart=True,
     lacks=("parallel_tool_calls", "previous_response_id", "conversation_id"),
 )

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from cameleer_llm.core.errors import invalid_request
 from cameleer_llm.core.history import lift_result_media, opened_by_user
 from cameleer_llm.core.messages import (
+    INSTRUCTING,
     Document,
     Image,
     Json,
@@ -19,7 +20,7 @@ from cameleer_llm.core.messages import (
 )
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.request import ToolSpec
-from cameleer_llm.providers.codec import INSTRUCTING, Prompt, present
+from cameleer_llm.providers.codec import Prompt, present
 from cameleer_llm.providers.schemas import gemini_schema
 from cameleer_llm.providers.target import Target
 
@@ -29,7 +30,7 @@ _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 
 
 def model_url(target: Target, method: str) -> str:
-    base_url = target.base_url
+    base_url = target.base_url.removesuffix("/openai")
     if not target.preset.cloud and not re.search(r"/v\d\w*$", base_url):
         base_url += "/v1beta"
     return f"{base_url}/models/{quote(target.model.removeprefix('models/'), safe='@')}:{method}"

@@ -9,5 +9,6 @@ FORMAT = WireFormat(
     decode=reply.decode,
     stream_decoder=reply.OllamaStream,
     output_format=OutputFormat,
+    streams_as_json=True,
     lacks=("thinking_budget", "parallel_tool_calls", "previous_response_id", "conversation_id"),
 )

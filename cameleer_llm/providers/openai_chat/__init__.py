@@ -10,5 +10,6 @@ FORMAT = WireFormat(
     decode=reply.decode,
     stream_decoder=stream.ChatStream,
     output_format=openai_output,
+    pass_through=request.pass_through,
     lacks=("thinking_budget", "previous_response_id", "conversation_id"),
 )

@@ -1,9 +1,11 @@
 from typing import Any
 
+from msgspec.structs import replace
+
 from cameleer_llm.core.errors import bad_reply
-from cameleer_llm.core.messages import Json, Message, Part, Reasoning, Text, parse_tool_call
-from cameleer_llm.core.reply import NO_USAGE, Reply
-from cameleer_llm.core.usage import Usage
+from cameleer_llm.core.messages import Json, Message, Part, Reasoning, Text, ToolCall, parse_tool_call
+from cameleer_llm.core.reply import Reply
+from cameleer_llm.core.usage import NO_USAGE, Usage
 from cameleer_llm.providers.codec import count, mint_call_id, text_of
 from cameleer_llm.providers.failures import reported_error
 
@@ -26,14 +28,29 @@ def decode(body: Json, issuer: str) -> Reply:
     check_choice(choice)
     message = choice["message"]
     finish = choice.get("finish_reason") or "unknown"
+    parts = list(assistant_parts(message))
+    _name_calls(parts)
+    last = parts[-1] if parts and finish in ("unknown", "length") else None
+    if isinstance(last, ToolCall) and not message["tool_calls"][-1].get("function", {}).get("arguments"):
+        parts[-1] = replace(last, invalid_arguments="")  # It may have been cut before its arguments.
     return Reply(
-        Message("assistant", assistant_parts(message), issuer),
+        Message("assistant", tuple(parts), issuer),
         "content_filter" if message.get("refusal") else _FINISH.get(finish, finish),
         body.get("id"),
         usage=decode_usage(body.get("usage")),
         model=body.get("model") or "",
         service_tier=body.get("service_tier"),
     )
+
+
+def _name_calls(parts: list[Part]) -> None:
+    """Some servers leave ids out, or give every call the same one."""
+    taken = {""}
+    for position, part in enumerate(parts):
+        if isinstance(part, ToolCall):
+            if part.id in taken:
+                parts[position] = replace(part, id=mint_call_id())
+            taken.add(part.id)
 
 
 def check_choice(choice: Json) -> None:
@@ -53,18 +70,15 @@ def assistant_parts(message: Json) -> tuple[Part, ...]:
     parts: list[Part] = [Reasoning(reasoning, opaque=echo)] if echo else []
     if content:
         parts.append(Text(text_of(content)))
-    ids = set()
     for call in message.get("tool_calls") or ():
-        call_id = call.get("id")
-        if not call_id or call_id in ids:
-            call_id = mint_call_id()
-        ids.add(call_id)
         function = call.get("function") or {
             "name": call["custom"]["name"],
             "arguments": call["custom"]["input"],
         }
         opaque = {"extra_content": call["extra_content"]} if call.get("extra_content") else None
-        parts.append(parse_tool_call(call_id, function["name"], function.get("arguments"), opaque))
+        parts.append(
+            parse_tool_call(str(call.get("id") or ""), function["name"], function.get("arguments"), opaque)
+        )
     return tuple(parts)
 
 

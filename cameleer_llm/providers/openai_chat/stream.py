@@ -58,6 +58,8 @@ class ChatStream(StreamDecoder):
                 check_choice(choice)
                 self._finish = choice.get("finish_reason") or self._finish
                 self._note(chunk)
+                if not (self._text or self._calls) and choice.get("message"):  # A whole reply in one chunk.
+                    self._add_delta(choice["message"])
 
     def _note(self, chunk: Json) -> None:
         if chunk.get("object") == "error":

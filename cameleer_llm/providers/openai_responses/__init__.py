@@ -1,6 +1,6 @@
 """OpenAI Responses."""
 
-from cameleer_llm.providers.codec import WireFormat
+from cameleer_llm.providers.codec import WireFormat, with_model
 from cameleer_llm.providers.openai_chat.request import openai_url
 from cameleer_llm.providers.openai_responses import reply, request, stream
 from cameleer_llm.providers.schemas import openai_output
@@ -11,5 +11,6 @@ FORMAT = WireFormat(
     decode=reply.decode,
     stream_decoder=stream.ResponsesStream,
     output_format=openai_output,
+    pass_through=with_model,
     lacks=("thinking_budget", "stop", "seed"),
 )

@@ -17,6 +17,9 @@ class Response(Protocol):
     at_end: Callable[[], bool]
     """True if the body is known to have ended, which saves a read."""
 
+    def unread(self) -> bytes:
+        """What arrived before a network error, and has not been read."""
+
     async def aclose(self) -> None:
         """Hangs up, unless the body has ended."""
 

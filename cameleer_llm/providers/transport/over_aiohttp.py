@@ -81,5 +81,12 @@ class _Response:
         self.read: Any = response.content.readany
         self.at_end: Any = response.content.at_eof
 
+    def unread(self) -> bytes:
+        # aiohttp raises a connection's error ahead of the bytes that came before it, and has no public way to them.
+        buffer = self._response.content._buffer
+        data = b"".join(buffer)
+        buffer.clear()
+        return data
+
     async def aclose(self) -> None:
         self._response.close()

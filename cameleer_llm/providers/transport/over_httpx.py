@@ -61,6 +61,9 @@ class _Response:
         self.read: Callable[[], Awaitable[bytes]] = partial(anext, self._chunks, b"")
         self.at_end: Callable[[], bool] = lambda: False
 
+    def unread(self) -> bytes:
+        return b""
+
     async def aclose(self) -> None:
         await self._response.aclose()
 

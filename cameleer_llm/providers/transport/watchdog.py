@@ -13,13 +13,14 @@ class Watchdog:
     One timer serves the whole attempt. Setting one for each read would cost more than decoding the chunk.
     """
 
-    __slots__ = ("_deadline", "_expired", "_idle", "_since", "_timer", "_total", "_waiter")
+    __slots__ = ("_cancelling", "_deadline", "_expired", "_idle", "_since", "_timer", "_total", "_waiter")
 
     def __init__(self, idle: float, total: float, grace: float = 0.0) -> None:
         """`grace` extends the first wait, which includes sending the request."""
         self._idle, self._total = idle, total
         self._deadline = monotonic() + total
         self._since = 0.0
+        self._cancelling = 0
         self._waiter: asyncio.Task[object] | None = None
         self._expired: str | None = None
         self._timer = asyncio.get_running_loop().call_later(min(idle + grace, total), self._check)
@@ -28,6 +29,7 @@ class Watchdog:
         if self._expired:
             raise ModelError(self._expired, "timeout", retryable=True)
         self._waiter = asyncio.current_task()
+        self._cancelling = self._waiter.cancelling() if self._waiter else 0
         self._since = monotonic()
 
     def __exit__(
@@ -35,7 +37,12 @@ class Watchdog:
     ) -> None:
         waiter, self._waiter = self._waiter, None
         # If someone else has cancelled the task too, theirs wins.
-        if self._expired and waiter and waiter.uncancel() == 0 and kind is asyncio.CancelledError:
+        if (
+            self._expired
+            and waiter
+            and waiter.uncancel() <= self._cancelling
+            and kind is asyncio.CancelledError
+        ):
             raise ModelError(self._expired, "timeout", retryable=True) from None
 
     def stop(self) -> None:

@@ -1,0 +1,3 @@
+from cameleer_llm.cli import main
+
+main()
