@@ -23,6 +23,10 @@ class StoreError(Exception):
     """The store could not be opened, read or written."""
 
 
+class LeaseLost(StoreError):
+    """The lease ran out, and another worker has taken over."""
+
+
 class Transaction:
     """All that a query may know of the database."""
 
@@ -51,6 +55,7 @@ class Store:
             )
         self.file = None if url == "memory:" else Path(url.removeprefix("sqlite:///")).absolute()
         self._connection: sqlite3.Connection | None = None
+        self._sync = "FULL"
         self._thread = ThreadPoolExecutor(1, "cameleer-store")
 
     @property
@@ -64,14 +69,31 @@ class Store:
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._thread, self._run, lambda tx: query(tx, *args, **kwargs))
 
-    async def close(self) -> None:
-        if self._connection:
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._connection.close)
-        self._thread.shutdown(wait=False)
+    async def run_unsynced(
+        self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """The same without waiting for the disk. It survives a crash, but a power cut only after the next `run`."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(
+            self._thread, self._run, lambda tx: query(tx, *args, **kwargs), "NORMAL"
+        )
 
-    def _run(self, query: Callable[[Transaction], T]) -> T:
+    async def close(self) -> None:
+        """A file is opened again if it is needed again. A store in memory keeps what it holds."""
+        if self._connection and self.file:
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._close)
+
+    def _close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection, self._sync = None, "FULL"
+
+    def _run(self, query: Callable[[Transaction], T], sync: str = "FULL") -> T:
         try:
             self._connection = self._connection or self._open()
+            if sync != self._sync:
+                self._connection.execute(f"PRAGMA synchronous = {sync}")
+                self._sync = sync
             return _transact(self._connection, query)
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"The store {self.file or 'in memory'} failed: {error}.") from None

@@ -10,11 +10,7 @@ from typing import Any, Literal
 import msgspec
 
 from cameleer_llm.store import keys
-from cameleer_llm.store.database import StoreError, Transaction
-
-
-class LeaseLost(StoreError):
-    """Another worker has taken the saga over, and compensates it."""
+from cameleer_llm.store.database import LeaseLost, Transaction
 
 
 class SagaStep(msgspec.Struct):

@@ -1,0 +1,209 @@
+import asyncio
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Protocol, Self, runtime_checkable
+
+from cameleer_llm.agent.envelope import DEFAULT_LEASE_SECONDS, DEFAULT_RETENTION_SECONDS, Envelope
+from cameleer_llm.agent.loop import Listener
+from cameleer_llm.agent.options import LoopOptions
+from cameleer_llm.agent.outcomes import Pending, ToolOutput
+from cameleer_llm.agent.run import Run, RunError
+from cameleer_llm.agent.runner import Runner, as_context, by_name
+from cameleer_llm.agent.streams import RunStream
+from cameleer_llm.agent.tools import Tool, tool
+from cameleer_llm.config import load_config
+from cameleer_llm.core.errors import ConfigError, suggest
+from cameleer_llm.core.messages import Json, Message
+from cameleer_llm.core.model_options import CallOptions
+from cameleer_llm.core.options import Duration, declared, plain_name, read_options
+from cameleer_llm.core.output import output_for
+from cameleer_llm.model import Model
+from cameleer_llm.model.blocking import run_blocking
+from cameleer_llm.model.inputs import Conversation, read_conversation
+from cameleer_llm.store import Store, calls
+
+_NOT_GIVEN: Any = object()
+
+
+class AgentOptions(LoopOptions, frozen=True):
+    lease: Annotated[Duration, "How long a dead worker holds up its runs and calls."] = Duration(
+        DEFAULT_LEASE_SECONDS
+    )
+    retention: Annotated[Duration, "How long a finished run is kept."] = Duration(DEFAULT_RETENTION_SECONDS)
+
+
+@runtime_checkable
+class ToolSource(Protocol):
+    """Tools that are known only once something is connected, such as an MCP server's."""
+
+    async def connect(self) -> Sequence[Tool]: ...
+
+    async def aclose(self) -> None: ...
+
+
+class Agent:
+    """A model with tools, whose effects happen once.
+
+    Keywords are those of `AgentOptions`, and of `CallOptions` for every model turn.
+    """
+
+    def __init__(
+        self,
+        model: Model | str,
+        /,
+        *,
+        tools: Iterable[Tool | ToolSource | Callable[..., Any] | Json] = (),
+        system: str | None = None,
+        output: Any = None,
+        store: str | Store | None = None,
+        config: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> None:
+        settings = load_config(config)
+        own = {
+            name: options.pop(name) for name in list(options) if plain_name(name) in declared(AgentOptions)
+        }
+        for name in options:
+            if plain_name(name) not in declared(CallOptions):
+                known = [
+                    each.name for kind in (AgentOptions, CallOptions) for each in declared(kind).values()
+                ]
+                raise ConfigError(
+                    f"Unknown agent option '{name}'. {suggest(name, known)} A model's go to Model(...)."
+                )
+        self._settings = read_options(CallOptions, {"system_message": system} | options, in_uri=False)
+        loop_options = AgentOptions(**read_options(AgentOptions, own, in_uri=False))
+        if loop_options.lease < 0.05:
+            raise ConfigError("Option 'lease' must be at least 50ms.")
+        self.model = model if isinstance(model, Model) else Model(model, config=settings)
+        self._owns_model, self._owns_store = not isinstance(model, Model), not isinstance(store, Store)
+        self.store = store if isinstance(store, Store) else Store(store or settings.store_url)
+        tools = list(tools)
+        self._sources = [each for each in tools if isinstance(each, ToolSource)]
+        self._connecting = asyncio.Lock()
+        self._connected = not self._sources
+        self._tools = [each if isinstance(each, Tool) else tool(each) for each in tools if callable(each)]
+        builtin = [each for each in tools if isinstance(each, dict) and "function" not in each]
+        if len(self._sources) + len(self._tools) + len(builtin) < len(tools):
+            raise ConfigError(
+                "An agent's tools must be things that it can run: functions, or @tool functions."
+            )
+        self._runner = Runner(
+            self.model.pipeline.chat,
+            by_name(self._tools),
+            loop_options,
+            Envelope(self.store, loop_options.lease, loop_options.retention),
+            self.model.default_output if output is None else output_for(output),
+            builtin,
+        )
+
+    async def run(
+        self,
+        prompt: Conversation,
+        *,
+        run_id: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        history: Conversation | None = None,
+        deps: Any = None,
+        output: Any = None,
+        _listener: Listener | None = None,
+    ) -> Run:
+        """Runs until there is an answer, a call waits for a person, or something fails: see `status`.
+
+        `context` is JSON, is stored, and sets this caller's effects apart from others'. Live objects go in `deps`.
+        """
+        messages = _conversation(history, prompt)
+        if (stored := as_context(dict(context)) if context else {}) is None:
+            raise RunError("context must be JSON, since it is stored. Live objects go in deps.")
+        runner = await self._ready(output)
+        return await runner.run(
+            messages, run_id=run_id, context=stored, settings=self._settings, deps=deps, listener=_listener
+        )
+
+    def stream(self, prompt: Conversation, **arguments: Any) -> RunStream:
+        """The same run, streamed: `async with agent.stream(...) as stream`."""
+        return RunStream(lambda listener: self.run(prompt, **arguments, _listener=listener))
+
+    async def resume(self, run_id: str, *, deps: Any = None, output: Any = None) -> Run:
+        """Goes on with a run that waited, failed or was cut short, in this process or any other."""
+        return await (await self._ready(output)).resume(run_id, deps)
+
+    async def rollback(self, run_id: str, *, deps: Any = None) -> Run:
+        """Compensates the run's effects, newest first. `rolled_back` on the result says whether all are undone."""
+        return await (await self._ready(None)).rollback(run_id, deps)
+
+    async def pending(self) -> list[Pending]:
+        """Every call in the store that waits for a person."""
+        return [Pending.of(call) for call in await self.store.run(calls.pending)] if self.store.exists else []
+
+    async def approve(self, call_id: str, *, by: str = "") -> None:
+        await self.store.run(calls.approve, call_id, by)
+
+    async def deny(self, call_id: str, reason: str = "", *, by: str = "") -> None:
+        await self.store.run(calls.deny, call_id, by, reason)
+
+    async def resolve(
+        self, call_id: str, *, result: Any = _NOT_GIVEN, retry: bool = False, by: str = ""
+    ) -> None:
+        """Settles an unknown outcome: it happened, with this `result`; or it did not, and should `retry`."""
+        if retry == (result is not _NOT_GIVEN):
+            raise calls.CallError("Give either the call's result, or retry=True.")
+        await self.store.run(calls.resolve, call_id, by, None if retry else ToolOutput.of(result).dump())
+
+    def run_sync(self, prompt: Conversation, **arguments: Any) -> Run:
+        return run_blocking(self.run(prompt, **arguments))
+
+    def resume_sync(self, run_id: str, **arguments: Any) -> Run:
+        return run_blocking(self.resume(run_id, **arguments))
+
+    def rollback_sync(self, run_id: str, **arguments: Any) -> Run:
+        return run_blocking(self.rollback(run_id, **arguments))
+
+    def approve_sync(self, call_id: str, **arguments: Any) -> None:
+        run_blocking(self.approve(call_id, **arguments))
+
+    def deny_sync(self, call_id: str, reason: str = "", **arguments: Any) -> None:
+        run_blocking(self.deny(call_id, reason, **arguments))
+
+    def resolve_sync(self, call_id: str, **arguments: Any) -> None:
+        run_blocking(self.resolve(call_id, **arguments))
+
+    async def _ready(self, output: Any) -> Runner:
+        if not self._connected:
+            async with self._connecting:
+                if not self._connected:
+                    found = [each for source in self._sources for each in await source.connect()]
+                    self._runner = replace(self._runner, tools=by_name([*self._tools, *found]))
+                    self._connected = True
+        return self._runner if output is None else replace(self._runner, output=output_for(output))
+
+    async def aclose(self) -> None:
+        """Waits for the effects in progress, then closes what the agent opened."""
+        await self._runner.envelope.drain()
+        for source in self._sources:
+            await source.aclose()
+        self._connected = not self._sources
+        if self._owns_model:
+            await self.model.aclose()
+        if self._owns_store:
+            await self.store.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        run_blocking(self.aclose())
+
+
+def _conversation(history: Conversation | None, prompt: Conversation) -> list[Message]:
+    earlier = read_conversation(history) if history else []
+    if earlier and earlier[-1].tool_calls:
+        raise RunError("The history ends in calls with no results. Resume that run before going on from it.")
+    return [*earlier, *read_conversation(prompt)]

@@ -1,0 +1,180 @@
+"""Keeps a run in the store, from the moment that it has a name or reaches an effect."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+
+import msgspec
+
+from cameleer_llm.agent.envelope import Envelope, unrecorded_event
+from cameleer_llm.agent.leases import Lease, patience
+from cameleer_llm.agent.outcomes import Pending, digest
+from cameleer_llm.agent.run import Answered, Entry, RunConflict, RunError, Start, Transcript, Turn
+from cameleer_llm.core.messages import ToolCall
+from cameleer_llm.core.request import to_json
+from cameleer_llm.store import StoreError, Transaction, audit, calls, runs
+from cameleer_llm.store.runs import RunRow, RunStatus
+
+_decode_entry = msgspec.json.Decoder(Entry).decode
+
+
+def read_transcript(tx: Transaction, row: RunRow) -> Transcript:
+    transcript = Transcript(msgspec.json.decode(row.start, type=Start))
+    for entry, _ in runs.entries(tx, row.id):
+        transcript.add(_decode_entry(entry))
+    return transcript
+
+
+def pending_calls(tx: Transaction, run_id: str) -> list[Pending]:
+    return [Pending.of(call) for call in calls.of_run(tx, run_id) if call.status in ("awaiting", "unknown")]
+
+
+class Journal:
+    def __init__(self, envelope: Envelope, run_id: str, caller: str = "", step: str | None = None) -> None:
+        self.run_id, self.caller, self._step = run_id, caller, step
+        self.transcript: Transcript
+        self.row: RunRow | None = None
+        """None until the run is in the store."""
+        self.is_resumed = False
+        self._envelope, self._store = envelope, envelope.store
+        self._lease = Lease(envelope.store, "runs", envelope.lease)
+        self._written = 0
+        self._calls: list[ToolCall] = []
+        self._writing = asyncio.Lock()
+
+    async def open(self, start: Start | None, *, even_if_completed: bool = False) -> None:
+        """Takes the run of this name, waiting out another worker's lease, or begins it if there is a `start`."""
+        self._envelope.expire_now_and_then()
+        for pause in patience():
+            if await self._store.run_unsynced(self._open, start, even_if_completed):
+                break
+            await asyncio.sleep(pause)
+        self._written = len(self.transcript.entries)
+        self._calls = self.transcript.turns[-1].message.tool_calls if self.transcript.turns else []
+        if self.is_held:
+            self._lease.hold(self.run_id)
+
+    def _open(self, tx: Transaction, start: Start | None, even_if_completed: bool) -> bool:
+        row = runs.find(tx, self.run_id)
+        if row is None:
+            if start is None:
+                raise RunError(
+                    f"There is no run '{self.run_id}'. One with no name and no effects is not kept."
+                )
+            self.transcript = Transcript(start)
+            self.row = self._begin(tx)
+            return True
+        if start is not None and row.fingerprint != self._fingerprint(start):
+            raise RunConflict(f"The run '{self.run_id}' already exists, with another prompt or context.")
+        needs_lease = row.status != "completed" or even_if_completed
+        if needs_lease and not runs.take(tx, row, self._lease.owner, self._lease.seconds):
+            return False
+        self.row, self.caller, self.is_resumed = row, row.caller, True
+        self.transcript = read_transcript(tx, row)
+        return True
+
+    def _begin(self, tx: Transaction) -> RunRow:
+        start = self.transcript.start
+        row = RunRow(self.run_id, self._step, self.caller, self._fingerprint(start), to_json(start).decode())
+        runs.begin(tx, row, self._lease.owner, self._lease.seconds)
+        return row
+
+    def _fingerprint(self, start: Start) -> str:
+        return digest(self.caller, start.messages, start.context)
+
+    @property
+    def is_held(self) -> bool:
+        return self.row is not None and self.row.owner == self._lease.owner
+
+    async def before_effect(self) -> str:
+        async with self._writing:
+            if self.row is None:
+                await self._write()
+                self._lease.hold(self.run_id)
+        return self._lease.owner
+
+    async def save(self) -> None:
+        if self.row is not None:
+            async with self._writing:
+                await self._write()
+
+    async def close(self, status: RunStatus, error: str | None, waits_for: Sequence[Pending] = ()) -> None:
+        def end(tx: Transaction, row: RunRow) -> None:
+            if status == "waiting":
+                # A decision may have come since the loop looked.
+                runs.park(
+                    tx,
+                    row,
+                    can_go_on=not {each.id for each in waits_for}
+                    <= {each.id for each in pending_calls(tx, row.id)},
+                )
+            else:
+                runs.finish(tx, row, status, error, self._envelope.retention)
+
+        if self.row is not None:
+            async with self._writing:
+                await self._write(end)
+
+    async def update(self, change: Callable[[Transaction, RunRow], None]) -> None:
+        async with self._writing:
+            await self._write(change)
+
+    def release(self) -> None:
+        """Lets go of a run that was not closed, so that no one has to wait out the lease."""
+        self._lease.drop()
+        if self.is_held:
+            self._envelope.keep(self._let_go())
+
+    async def _let_go(self) -> None:
+        with suppress(StoreError):
+            async with self._writing:
+                if len(self.transcript.entries) > self._written:
+                    await self._write()
+                await self._store.run_unsynced(
+                    runs.let_go, self.run_id, self._lease.owner, self._envelope.retention
+                )
+
+    async def _write(self, then: Callable[[Transaction, RunRow], None] | None = None) -> None:
+        """Nothing here waits for the disk: the next claim's sync covers all that came before it."""
+        self.transcript.price()
+        new = self.transcript.entries[self._written :]
+
+        def write(tx: Transaction) -> tuple[RunRow, list[ToolCall]]:
+            row = self._begin(tx) if self.row is None else runs.held(tx, self.run_id, self._lease.owner)
+            if row.status != "running" and not row.rolled_back:
+                row.update(tx, status="running", error=None)
+            runs.append(tx, row.id, self._written, [to_json(entry).decode() for entry in new])
+            tool_calls = self._audit(tx, new)
+            if then:
+                then(tx, row)
+            return row, tool_calls
+
+        async def commit() -> None:
+            self.row, self._calls = await self._store.run_unsynced(write)
+            self._written += len(new)
+
+        await _uninterrupted(commit())
+
+    def _audit(self, tx: Transaction, entries: Sequence[Entry]) -> list[ToolCall]:
+        """The ledger audits the calls that reach it. The others are audited here."""
+        tool_calls = self._calls
+        for entry in entries:
+            if isinstance(entry, Turn):
+                tool_calls = entry.message.tool_calls
+            elif isinstance(entry, Answered) and entry.outcome.call_id is None:
+                call = tool_calls[entry.position]
+                arguments = to_json(call.invalid_arguments or call.arguments).decode()
+                audit.record(
+                    tx, unrecorded_event(entry.outcome), call.name, None, self.run_id, self.caller, arguments
+                )
+        return tool_calls
+
+
+async def _uninterrupted(work: Awaitable[None]) -> None:
+    """A write goes on in its thread after a cancellation, so we wait to learn what it did."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.wait([task])
+        raise

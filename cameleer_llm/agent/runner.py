@@ -1,0 +1,126 @@
+"""Starts, resumes and rolls back runs. `Agent` and the route steps are thin layers over it."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from cameleer_llm.agent.envelope import Envelope, Origin
+from cameleer_llm.agent.journal import Journal
+from cameleer_llm.agent.loop import Listener, Loop, completed
+from cameleer_llm.agent.options import LoopOptions
+from cameleer_llm.agent.rollback import roll_back
+from cameleer_llm.agent.run import Run, RunError, Start, Transcript
+from cameleer_llm.agent.tools import Tool
+from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.core.messages import Json, Message
+from cameleer_llm.core.output import Output
+from cameleer_llm.core.reply import Reply
+from cameleer_llm.core.request import Request
+from cameleer_llm.core.stream import Callee, TextDelta
+
+MAX_RUN_ID_CHARS = 500
+
+
+def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
+    named: dict[str, Tool] = {}
+    for tool in sorted(tools, key=lambda tool: tool.name):
+        if named.setdefault(tool.name, tool) is not tool:
+            raise ConfigError(f"Two tools are called '{tool.name}'.")
+    return named
+
+
+def as_context(context: object) -> Json | None:
+    """A copy as the store will give it back, so that a tool sees the same after a restart. None if it is not JSON."""
+    try:
+        copy = msgspec.json.decode(msgspec.json.encode(context))
+    except (TypeError, ValueError, RecursionError):
+        return None
+    return copy if isinstance(copy, dict) else None
+
+
+@dataclass(frozen=True)
+class Runner:
+    model: Callee[Request, Reply]
+    tools: dict[str, Tool]
+    options: LoopOptions
+    envelope: Envelope
+    output: Output | None = None
+    builtin_tools: Sequence[Json] = field(default_factory=tuple)
+    step: str | None = None
+    """The route step that this is, by which a server finds it again."""
+
+    async def run(
+        self,
+        messages: list[Message],
+        *,
+        run_id: str | None,
+        context: Json,
+        settings: Json,
+        deps: Any = None,
+        caller: str = "",
+        listener: Listener | None = None,
+        unnamed_id: str | None = None,
+    ) -> Run:
+        """A run with a name is journaled from its start, and is resumed if it exists."""
+        if run_id is not None and not (0 < len(run_id) <= MAX_RUN_ID_CHARS and run_id.isprintable()):
+            raise RunError(f"A run's name must be 1 to {MAX_RUN_ID_CHARS} printable characters.")
+        private = f"run {run_id}" if run_id else "" if deps is None else os.urandom(12).hex()
+        start = Start(messages, context, settings, private, deps is not None, list(self.tools))
+        journal = Journal(self.envelope, run_id or unnamed_id or new_run_id(), caller, self.step)
+        if run_id is None:
+            journal.transcript = Transcript(start)
+        else:
+            await journal.open(start)
+        return await self.go_on(journal, deps, listener)
+
+    async def resume(self, run_id: str, deps: Any = None, listener: Listener | None = None) -> Run:
+        journal = Journal(self.envelope, run_id)
+        await journal.open(None)
+        return await self.go_on(journal, deps, listener)
+
+    async def rollback(self, run_id: str, deps: Any = None) -> Run:
+        journal = Journal(self.envelope, run_id)
+        await journal.open(None, even_if_completed=True)
+        return await self.go_on(journal, deps, None, undo=True)
+
+    async def go_on(
+        self, journal: Journal, deps: Any, listener: Listener | None, *, undo: bool = False
+    ) -> Run:
+        try:
+            row, start = journal.row, journal.transcript.start
+            if row and row.status == "completed" and not undo:
+                run = completed(row.id, journal.transcript, self.output)
+                if listener and run.text:
+                    await listener([TextDelta(run.text)])
+                return run
+            if journal.is_resumed:
+                self._check_fit(journal, deps)
+            origin = Origin(
+                journal.caller, start.context, deps, start.private, journal.run_id, journal.before_effect
+            )
+            if undo or (row and row.rolled_back):
+                return await roll_back(self.envelope, journal, self.tools, origin)
+            parts = self.model, self.tools, self.builtin_tools, self.options, self.output, self.envelope
+            return await Loop(*parts, journal, origin, listener).run()
+        finally:
+            journal.release()
+
+    def _check_fit(self, journal: Journal, deps: Any) -> None:
+        """Otherwise the model would be told that a call failed, when it may well have run."""
+        start = journal.transcript.start
+        for call in journal.transcript.open_calls.values():
+            if call.name in start.tools and call.name not in self.tools:
+                raise RunError(
+                    f"The run '{journal.run_id}' is in a call to {call.name}, which this agent lacks."
+                )
+        if start.has_deps and deps is None and self.step is None:
+            raise RunError(
+                f"The run '{journal.run_id}' was started with deps, which are not stored. Pass them again."
+            )
+
+
+def new_run_id() -> str:
+    return f"run_{os.urandom(12).hex()}"
