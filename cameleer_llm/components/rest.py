@@ -16,11 +16,11 @@ PATH_PARAMETER = re.compile(r"\{([^{}/]+)\}")
 
 
 class ServedOptions(Options, frozen=True):
-    consumes: Annotated[tuple[str, ...], "The request's media types, for validation."] = ()
+    consumes: Annotated[tuple[str, ...], "The media types that a request may have."] = ()
     produces: Annotated[str | None, "The reply's Content-Type, unless the route sets one."] = None
     reply_headers: Annotated[tuple[str, ...], "Patterns for more headers to put in the reply."] = ()
     binding_mode: Annotated[BindingMode, "json parses the request and writes the reply as JSON."] = "off"
-    client_request_validation: Annotated[bool, "Enforce `consumes` and `required`."] = False
+    client_request_validation: Annotated[bool, "Enforce `required`."] = False
     required: Annotated[tuple[str, ...], "Headers or query parameters that must be there, or `body`."] = ()
     default: Annotated[dict[str, str], "default.NAME=value fills in a missing one."] = {}  # noqa: RUF012
 

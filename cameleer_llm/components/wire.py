@@ -37,7 +37,7 @@ def outgoing(exchange: Exchange, wanted: Callable[[str], bool]) -> list[tuple[st
         if name.lower() in _HOP_BY_HOP or _OURS.match(name) or not _NAME.fullmatch(name) or not wanted(name):
             continue
         for item in value if isinstance(value, list) else [value]:
-            if isinstance(item, str | int | float) and not _CONTROL.search(text := to_text(item)):
+            if isinstance(item, str | bytes | int | float) and not _CONTROL.search(text := to_text(item)):
                 lines.append((str(name), text.strip()))
     return lines
 

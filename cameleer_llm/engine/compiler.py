@@ -31,7 +31,7 @@ URI = ("uri", "parameters")
 UNSUPPORTED_STEPS = (
     "claimCheck", "dynamicRouter", "intercept", "interceptFrom", "interceptSendToEndpoint", "kamelet",
     "pausable", "policy", "resequence", "resumable", "rollback", "sample", "script", "serviceCall",
-    "setExchangePattern", "threads", "tokenizer", "transacted", "transformDataType",
+    "setExchangePattern", "sort", "threads", "tokenizer", "transacted", "transformDataType",
 )  # fmt: skip
 
 

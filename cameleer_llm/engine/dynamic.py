@@ -34,9 +34,10 @@ class UriTemplate:
         self.schemes: list[str] = []
         for written in text.split(delimiter) if delimiter else [text]:
             address, _, query = written.strip().partition("?")
+            if any(_SLOT.search(option.partition("=")[0]) for option in query.split("&")):
+                hint = "For a whole query, set the header CamelHttpQuery."
+                raise ConfigError(f"Message data can be an option's value, but not its name. {hint}")
             options = parse_query(query)
-            if any(_SLOT.search(name) for name in options):
-                raise ConfigError("Message data can be an option's value, but not its name.")
             if not _SLOT.search(written):
                 self.static.append(Target(parse_uri(written), folder))
             elif not _SLOT.search(address.partition(":")[0]):

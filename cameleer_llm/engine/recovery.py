@@ -20,6 +20,8 @@ log = logging.getLogger("cameleer")
 LogLevel = Literal["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "OFF"]
 LOG_LEVELS = {"TRACE": 5, "DEBUG": 10, "INFO": 20, "WARN": 30, "ERROR": 40, "OFF": 0}
 
+_DELAY_PATTERN = Meta(pattern=r"^\d+:\d+(;\d+:\d+)*$")
+
 
 class RedeliveryPolicy(Options, frozen=True):
     maximum_redeliveries: Annotated[int, "Tries after the first; negative is until shutdown."] = 0
@@ -29,6 +31,10 @@ class RedeliveryPolicy(Options, frozen=True):
     maximum_redelivery_delay: Annotated[Duration, "The longest wait."] = Duration(60)
     use_collision_avoidance: Annotated[bool, "Vary each wait at random."] = False
     collision_avoidance_factor: Annotated[float, "By up to this share.", Meta(ge=0, le=1)] = 0.15
+    delay_pattern: Annotated[str, "Instead, a wait from each try on, as in 1:500;4:5000.", _DELAY_PATTERN] = (
+        ""
+    )
+    disable_redelivery: Annotated[bool, "The same as maximumRedeliveries: 0."] = False
     async_delayed_redelivery: Annotated[bool, "Waiting never blocks, whatever this says."] = True
     retry_attempted_log_level: Annotated[LogLevel, "For each failed try."] = "DEBUG"
     retries_exhausted_log_level: Annotated[LogLevel, "For giving up after redelivery."] = "ERROR"
@@ -37,6 +43,9 @@ class RedeliveryPolicy(Options, frozen=True):
     log_stack_trace: Annotated[bool, "With Python's traceback."] = False
 
     def delay(self, redelivery: int) -> float:
+        if self.delay_pattern:
+            stages = sorted(tuple(map(int, stage.split(":"))) for stage in self.delay_pattern.split(";"))
+            return next((millis for first, millis in reversed(stages) if first <= redelivery), 0) / 1000
         seconds: float = self.redelivery_delay
         if self.use_exponential_back_off:
             seconds *= self.back_off_multiplier ** min(redelivery - 1, 64)
@@ -155,7 +164,7 @@ async def _holds(predicate: Expression | None, exchange: Exchange, default: bool
 async def _waited_to_retry(clause: Clause, exchange: Exchange, error: Exception, tries: int) -> bool:
     policy = clause.policy
     has_tries_left = policy.maximum_redeliveries < 0 or tries <= policy.maximum_redeliveries
-    retry = await _holds(clause.retry_while, exchange, has_tries_left)
+    retry = not policy.disable_redelivery and await _holds(clause.retry_while, exchange, has_tries_left)
     where = tries, exchange.id, exchange.route_id, describe(error)
     if policy.log_retry_attempted and (retry or tries > 1):
         log.log(

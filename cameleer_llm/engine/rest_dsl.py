@@ -16,13 +16,13 @@ _DESCRIPTIVE = ("tag", "apiDocs", "deprecated", "responseMessage", "outType")
 
 class RestOptions(Options, frozen=True):
     path: Annotated[str, "Joined to the path around it. {name} becomes a header."] = ""
-    consumes: Annotated[str | None, "The request's media types, for validation."] = None
+    consumes: Annotated[str | None, "The media types that a request may have."] = None
     produces: Annotated[str | None, "The reply's Content-Type, unless the route sets one."] = None
     binding_mode: Annotated[BindingMode | None, "json parses the request and writes the reply as JSON."] = (
         None
     )
     reply_headers: Annotated[str | None, "Patterns for more headers to put in the reply."] = None
-    client_request_validation: Annotated[bool | None, "Enforce `consumes` and required parameters."] = None
+    client_request_validation: Annotated[bool | None, "Enforce required parameters."] = None
 
 
 class RestConfiguration(Options, frozen=True):

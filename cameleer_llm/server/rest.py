@@ -1,7 +1,6 @@
 """An HTTP request as an exchange, and the exchange as the reply."""
 
 import asyncio
-import itertools
 import math
 import re
 import socket
@@ -28,6 +27,9 @@ from cameleer_llm.engine.values import crunch, from_json, name_matcher, to_bytes
 from cameleer_llm.store import StoreError
 
 MAX_PARAMETERS = 1000
+_NO_BODY = (204, 304)
+_FORM = re.compile(rb"[\w%.*+~\[\]-]+=[!-~]*")
+"""curl calls any text a form, so the text has to look like one too."""
 
 # A route keeps its working data in headers, so only those with an HTTP header's kind of name are returned.
 _FOR_THE_CALLER = re.compile(r".+-.+|age|allow|etag|expires|link|location|pragma|refresh|vary", re.IGNORECASE)
@@ -37,8 +39,9 @@ def starlette_routes(served: list[HttpRoute], engine: Engine) -> list[Route]:
     """Exact paths are tried first, then those with parameters, then the prefixes from the longest."""
     by_path: dict[str, dict[str, Handler]] = defaultdict(dict)
     for each in sorted(served, key=lambda each: (each.is_prefix, each.path.count("{"), -len(each.path))):
-        numbers = itertools.count()
-        path = PATH_PARAMETER.sub(lambda _, numbers=numbers: f"{{p{next(numbers)}}}", each.path)  # type: ignore[misc]
+        # Starlette's parameters must be identifiers, which {order-id} is not.
+        pieces = PATH_PARAMETER.split(each.path)
+        path = "".join(f"{{p{at // 2}}}" if at % 2 else piece for at, piece in enumerate(pieces))
         for pattern in [path, path.rstrip("/") + "/{below:path}"][: 1 + each.is_prefix]:
             by_path[pattern] |= dict.fromkeys(each.methods, Handler(each, engine))
     return [Route(path, ByMethod(handlers), methods=list(handlers)) for path, handlers in by_path.items()]
@@ -59,6 +62,7 @@ class Handler:
         self._served, self._options, self._engine = served, served.options, engine
         self._path_names = PATH_PARAMETER.findall(served.path)
         self._is_asked_for = name_matcher(served.options.reply_headers)
+        self._is_consumed = name_matcher(served.options.consumes)
         self._max_body = engine.properties.settings(ServerSettings).max_body_size
 
     async def answer(self, request: Request, send: Send) -> None:
@@ -68,24 +72,22 @@ class Handler:
         async def process(exchange: Exchange) -> None:
             nonlocal reply_began
             await self._served.route.process(exchange)
-            if isinstance(exchange.body, TextStream) and self._options.binding_mode != "json":
-                stream = exchange.body
-                first = await anext(stream, "")  # A failure up to here can still have its own status.
-                start = {"type": "http.response.start", **self._head(exchange, None)}
-                reply_began = True
-                await send(start)
-                await send({"type": "http.response.body", "body": first.encode(), "more_body": True})
+            stream = None if self._options.binding_mode == "json" else exchange.body
+            if isinstance(stream, TextStream):
+                payload = (await anext(stream, "")).encode()  # A failure up to here can still have a status.
+                status, headers = self._head(exchange, None)
+            else:
+                payload = self._payload(await exchange.read_body())
+                status, headers = self._head(exchange, payload)
+            reply_began = True
+            await send({"type": "http.response.start", "status": status, "headers": headers})
+            if isinstance(stream, TextStream):
+                await send({"type": "http.response.body", "body": payload, "more_body": True})
                 async for chunk in stream:
                     await send({"type": "http.response.body", "body": chunk.encode(), "more_body": True})
                 payload = b""
-            else:
-                payload = self._payload(await exchange.read_body())
-                start = {"type": "http.response.start", **self._head(exchange, payload)}
-                payload = b"" if start["status"] in (204, 304) else payload
-                reply_began = True
-                await send(start)
             exchange.unit.has_effects = True  # The last byte looks like a hang-up to the watcher.
-            await send({"type": "http.response.body", "body": payload})
+            await send({"type": "http.response.body", "body": b"" if status in _NO_BODY else payload})
 
         work = self._engine.spawn(self._engine.attempt(process, exchange))
         watcher = asyncio.create_task(_cancel_on_hang_up(request, work, exchange))
@@ -103,8 +105,8 @@ class Handler:
         exchange.expects_reply, exchange.received_body = True, payload
         query = request.scope["query_string"].decode("latin-1")
         parameters = _parameters(query)
-        if "urlencoded" in media_type and isinstance(exchange.body, str) and exchange.body[0] not in "{[":
-            parameters += _parameters(exchange.body)
+        if "urlencoded" in media_type and _FORM.fullmatch(payload):
+            parameters += await crunch(_parameters, payload.decode())
         path_values = (request.path_params[f"p{number}"] for number in range(len(self._path_names)))
         exchange.headers.update(zip(self._path_names, path_values, strict=True))
         exchange.receive(wire.incoming(request.headers.items()).items())
@@ -121,11 +123,9 @@ class Handler:
         exchange.receive(
             (name, v) for name, v in self._options.default.items() if name not in exchange.headers
         )
-        if self._options.client_request_validation:
-            self._validate(exchange, media_type)
-        if self._options.binding_mode == "json" or (
-            self._options.binding_mode == "auto" and "json" in media_type
-        ):
+        self._validate(exchange, media_type)
+        binding = self._options.binding_mode
+        if binding == "json" or (binding == "auto" and "json" in media_type):
             try:
                 exchange.body = await crunch(from_json, exchange.body)
             except RouteError as error:
@@ -144,42 +144,42 @@ class Handler:
         return bytes(payload)
 
     def _validate(self, exchange: Exchange, media_type: str) -> None:
-        consumes = self._options.consumes
-        if consumes and exchange.body and not name_matcher(consumes)(media_type.partition(";")[0].strip()):
-            raise HTTPException(415, f"The Content-Type must be {' or '.join(consumes)}.")
-        present = {"body": exchange.body}
-        missing = [
-            name for name in self._options.required if present.get(name, exchange.headers.get(name)) is None
-        ]
-        if missing:
-            raise HTTPException(400, f"The request is missing: {', '.join(missing)}.")
+        options = self._options
+        if options.consumes and exchange.body and not self._is_consumed(media_type.partition(";")[0].strip()):
+            raise HTTPException(415, f"The Content-Type must be {' or '.join(options.consumes)}.")
+        for name in options.required if options.client_request_validation else ():
+            if (exchange.body if name == "body" else exchange.headers.get(name)) is None:
+                raise HTTPException(400, f"The request is missing: {name}.")
 
     def _payload(self, body: object) -> bytes:
         if self._options.binding_mode == "json" and isinstance(body, str) and not wire.is_json(body.encode()):
             return to_json(body)
         return to_bytes(body)
 
-    def _head(self, exchange: Exchange, payload: bytes | None) -> dict[str, object]:
+    def _head(self, exchange: Exchange, payload: bytes | None) -> tuple[int, list[tuple[bytes, bytes]]]:
         """The status and the headers. A streamed reply has no payload yet."""
-        status = to_int(exchange.headers.get("CamelHttpResponseCode") or (204 if payload == b"" else 200))
-        if not 200 <= status <= 599:
-            raise RouteError("IllegalArgumentException", f"CamelHttpResponseCode cannot be {status}.")
 
         def wanted(name: str) -> bool:
             is_usual = _FOR_THE_CALLER.fullmatch(name) and not wire.CREDENTIAL.fullmatch(name)
             return self._is_asked_for(name) or bool(is_usual and exchange.is_own(name))
 
-        headers = wire.outgoing(exchange, wanted)
-        if status not in (204, 304):
-            default = self._options.produces or (
-                "application/json" if self._options.binding_mode == "json" else None
+        status, headers = _status(exchange, is_empty=payload == b""), wire.outgoing(exchange, wanted)
+        if status not in _NO_BODY:
+            bound = "application/json" if self._options.binding_mode == "json" else None
+            headers.append(
+                ("content-type", wire.content_type(exchange, payload, self._options.produces or bound))
             )
-            headers.append(("content-type", wire.content_type(exchange, payload, default)))
             headers += [] if payload is None else [("content-length", str(len(payload)))]
-        return {
-            "status": status,
-            "headers": [(name.lower().encode(), value.encode()) for name, value in headers],
-        }
+        return status, [(name.lower().encode(), value.encode()) for name, value in headers]
+
+
+def _status(exchange: Exchange, *, is_empty: bool) -> int:
+    status = to_int(exchange.headers.get("CamelHttpResponseCode") or (204 if is_empty else 200))
+    if not 200 <= status <= 599:
+        raise RouteError("IllegalArgumentException", f"CamelHttpResponseCode cannot be {status}.")
+    # A back end's "no content" must not swallow the body that the route has set since.
+    is_stale = status in _NO_BODY and not is_empty and not exchange.is_own("CamelHttpResponseCode")
+    return 200 if is_stale else status
 
 
 def _parameters(query: str) -> list[tuple[str, str]]:

@@ -119,6 +119,12 @@ async def test_a_file_name_cannot_leave_the_folder(send, name):
     assert not Path("escaped").exists()
 
 
+async def test_a_file_that_exists_can_be_moved_aside(send):
+    uri = "file:out?fileName=f.txt&fileExist=Move&moveExisting=old/${file:name.noext}.bak"
+    await send(f"- split: {{constant: 'a,b', steps: [to: '{uri}']}}")
+    assert files("out") == {"f.txt": "b", "old/f.bak": "a"}
+
+
 async def test_a_file_name_from_a_message_is_not_evaluated(send):
     await send("- toD: file:out?fileName=${body}", "${routeId}")
     assert list(files("out")) == ["${routeId}"]
@@ -130,6 +136,7 @@ async def test_a_file_name_from_a_message_is_not_evaluated(send):
         ("moveFailed=failed&recursive=true", "1!3", {".camel/a.txt", "failed/b.txt", "sub/.camel/c.txt"}),
         ("delete=true&repeatCount=2&sortBy=reverse:file:name", "!1!", {"b.txt", "sub/c.txt"}),
         ("include=a.*&move=done/${file:name.noext}.old", "1", {"done/a.old", "b.txt", "sub/c.txt"}),
+        ("delete=true&recursive=true&includeExt=TXT&antExclude=**/b*", "13", {"b.txt"}),
         ("noop=true&exclude=b.*", "1", {"a.txt", "b.txt", "sub/c.txt"}),
     ],
 )

@@ -144,3 +144,13 @@ async def test_on_completion_runs_once_for_each_exchange(routes, start):
         with pytest.raises(RouteError):
             await runtime.send("direct:in", 2)
     assert (reply.body, reply.headers["late"], always.bodies, failed.bodies) == (1, "x", [1, 2], [2])
+
+
+@in_virtual_time
+async def test_a_delay_pattern_and_retry_while(routes, send):
+    tries = []
+    routes.mock("mock:a", lambda _: tries.append(now()) or 1 / 0)
+    policy = "redeliveryPolicy: {delayPattern: '2:1000;4:5000'}"
+    retries = "retryWhile: {simple: '${header.CamelRedeliveryCounter} != 4'}"
+    await send("- to: mock:a", others=on("Exception", "", f"handled: true, {policy}, {retries}"))
+    assert tries == [0, 0, 1, 2, 7]

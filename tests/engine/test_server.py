@@ -53,6 +53,19 @@ async def test_which_headers_the_reply_carries(start):
     )
 
 
+async def test_text_that_curl_calls_a_form_is_only_a_body(routes, start, backend):
+    backend.answer = lambda call: 204
+    text, seen = "Tom & Jerry = " * 2000, routes.mock("mock:seen")
+    async with serve(
+        start(endpoint("to: mock:seen", f"to: {backend.url}", "setBody: {constant: done}"))
+    ) as client:
+        reply = await client.post(
+            "/x", data=text, headers={"Content-Type": "application/x-www-form-urlencoded"}
+        )
+        assert (reply.status, await reply.text()) == (200, "done"), "the back end's 204 is not the reply's"
+    assert seen.bodies == [text]
+
+
 async def test_rest_binding_and_validation(start):
     rest = """
         - restConfiguration: {contextPath: /api, bindingMode: json, clientRequestValidation: true}

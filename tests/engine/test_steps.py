@@ -264,3 +264,22 @@ async def test_a_circuit_opens_on_timeouts_and_closes_after_a_good_trial(start):
         await asyncio.sleep(60)
         replies.append((await runtime.send("direct:in", 0)).body)
     assert replies == ["ok CLOSED", "TimeoutException OPEN", "CallNotPermittedException OPEN", "ok CLOSED"]
+
+
+@in_virtual_time
+async def test_a_bulkhead_refuses_a_crowd_and_slow_calls_open_the_circuit(start):
+    steps = """
+        - circuitBreaker:
+            resilience4jConfiguration:
+              bulkheadEnabled: true
+              bulkheadMaxConcurrentCalls: 2
+              slowCallDurationThreshold: 1s
+              slidingWindowType: TIME_BASED
+              minimumNumberOfCalls: 2
+            steps: [delay: 2s]
+            onFallback: {steps: [setBody: {simple: '${exception.message}'}]}
+    """
+    async with start(steps) as runtime:
+        replies = await asyncio.gather(*(runtime.send("direct:in", "ok") for _ in range(3)))
+        assert [reply.body for reply in replies] == ["ok", "ok", "The circuit's bulkhead is full."]
+        assert (await runtime.send("direct:in")).body == "The circuit is open."

@@ -1,5 +1,7 @@
 """What reading and writing share: the options, and staying inside the folder."""
 
+import asyncio
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from cameleer_llm.core.options import Duration, Options
-from cameleer_llm.engine import Endpoint
+from cameleer_llm.engine import Endpoint, Exchange
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.values import check_charset
 
@@ -21,8 +23,9 @@ class FileOptions(Options, frozen=True):
     auto_create: Annotated[bool, "Make the folder if it is missing."] = True
     jail_starting_directory: Annotated[Literal["true"], "A file name can never leave the folder."] = "true"
     file_exist: Annotated[
-        Literal["Override", "Append", "Fail", "Ignore"], "Writing: if the file is there."
+        Literal["Override", "Append", "Fail", "Ignore", "Move"], "Writing: if the file is there."
     ] = "Override"
+    move_existing: Annotated[str | None, "Writing: where Move puts it, as `move` does."] = None
     append_chars: Annotated[str, "Writing: added after the body; \\n is a line break."] = ""
     allow_null_body: Annotated[bool, "Writing: a null body gives an empty file."] = False
     flatten: Annotated[bool, "Writing: drop the folders from the file name."] = False
@@ -35,6 +38,8 @@ class FileOptions(Options, frozen=True):
     include: Annotated[str, "Reading: a regular expression for the names to take."] = ".*"
     exclude: Annotated[str, "Reading: and one for those to leave."] = ""
     include_ext: Annotated[tuple[str, ...], "Reading: the extensions to take."] = ()
+    exclude_ext: Annotated[tuple[str, ...], "Reading: and those to leave."] = ()
+    ant_exclude: Annotated[tuple[str, ...], "Reading: wildcard patterns for the paths to leave."] = ()
     ant_include: Annotated[tuple[str, ...], "Reading: wildcard patterns for the paths to take."] = ()
     sort_by: Annotated[str, "Reading: such as file:modified or reverse:file:name; join several with ;."] = (
         "file:name"
@@ -73,3 +78,24 @@ def folder_and_options(endpoint: Endpoint) -> tuple[Path, FileOptions]:
     options = endpoint.options(FileOptions)
     check_charset(options.charset)
     return Path(endpoint.required_path("file:FOLDER")).absolute(), options
+
+
+class Move:
+    """Where a file goes: into a folder, or to the path that Simple text gives. Both start from its own folder."""
+
+    def __init__(self, endpoint: Endpoint, written: str) -> None:
+        fixed, is_computed, _ = written.partition("${")
+        self.folder = fixed.rpartition("/")[0] if is_computed else written
+        self._target_of = endpoint.template(written if is_computed else f"{written}/${{file:onlyname}}")
+
+    async def __call__(self, path: Path, exchange: Exchange) -> None:
+        """The exchange's CamelFile* headers describe the file."""
+        target = await self._target_of(exchange)
+
+        def move() -> None:
+            with reporting("move", path):
+                destination = inside(path.parent / self.folder, str(path.parent / target))
+                destination.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(path, destination)
+
+        await asyncio.to_thread(move)

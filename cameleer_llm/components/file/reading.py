@@ -6,16 +6,14 @@ import logging
 import math
 import os
 import re
-import shutil
 import stat
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from cameleer_llm.components.file.folder import folder_and_options, inside, reporting
+from cameleer_llm.components.file.folder import Move, folder_and_options, inside, reporting
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.engine import Endpoint, Exchange, Route
 from cameleer_llm.engine.endpoints import Poller
@@ -43,7 +41,8 @@ class Inbox:
             ) from None
         self._name_of = endpoint.template(options.file_name) if options.file_name else None
         self._orders = [_order(endpoint, each) for each in options.sort_by.split(";")]
-        self._moves = {text: endpoint.template(text) for text in (options.move, options.move_failed) if text}
+        self._move = Move(endpoint, options.move)
+        self._move_failed = Move(endpoint, options.move_failed) if options.move_failed else None
         self._remembers = options.noop if options.idempotent is None else options.idempotent
         self._is_shared = options.noop and not self._remembers
         self._busy: set[Path] = set()
@@ -85,27 +84,29 @@ class Inbox:
         return found
 
     def _listed(self, folder: Path) -> Iterator[Path]:
-        options = self.options
-        endings = tuple(f".{each.lower()}" for each in options.include_ext) or ""
         # Files that have been moved away must not be found again.
-        moved_to = {Path(text.partition("${")[0]).parts[:1] for text in self._moves}
+        skipped = {move.folder.partition("/")[0] for move in (self._move, self._move_failed) if move}
         for parent, folders, names in os.walk(folder):
-            folders[:] = [
-                each for each in folders if options.recursive and each[0] != "." and (each,) not in moved_to
-            ]
-            for name in names:
-                path = Path(parent, name)
-                relative = path.relative_to(folder).as_posix()
-                if (
-                    name[0] != "."
-                    and name.lower().endswith(endings)
-                    and self._include.fullmatch(name)
-                    and not self._exclude.fullmatch(name)
-                    and any(
-                        fnmatch(relative, each.replace("**/", "*")) for each in options.ant_include or "*"
-                    )
-                ):
-                    yield path
+            visible = [each for each in folders if each[0] != "." and each not in skipped]
+            folders[:] = visible if self.options.recursive else []
+            paths = (Path(parent, name) for name in names if name[0] != ".")
+            yield from (path for path in paths if self._is_wanted(path.relative_to(folder)))
+
+    def _is_wanted(self, path: Path) -> bool:
+        def has_ending(endings: tuple[str, ...]) -> bool:
+            return any(path.name.lower().endswith(f".{each.lower()}") for each in endings)
+
+        def fits(patterns: tuple[str, ...]) -> bool:
+            return any(re.fullmatch(_ant_regex(each), path.as_posix()) for each in patterns)
+
+        options = self.options
+        if self._exclude.fullmatch(path.name) or has_ending(options.exclude_ext) or fits(options.ant_exclude):
+            return False
+        return (
+            self._include.fullmatch(path.name) is not None
+            and (not options.include_ext or has_ending(options.include_ext))
+            and (not options.ant_include or fits(options.ant_include))
+        )
 
     async def take(self, file: Exchange, exchange: Exchange) -> bool:
         """Reads the file into the exchange, and sees to it at the exchange's end. False if another has it."""
@@ -130,36 +131,27 @@ class Inbox:
     async def _dispose(
         self, path: Path, headers: Mapping[str, Any], exchange: Exchange, failure: BaseException | None
     ) -> None:
-        options = self.options
+        options, view = self.options, exchange.snapshot()
+        view.headers.update(headers)  # The route may have changed or removed them.
         try:
             if failure:
-                if options.move_failed and isinstance(failure, Exception):
-                    await self._move(path, options.move_failed, headers, exchange)
+                if self._move_failed and isinstance(failure, Exception):
+                    await self._move_failed(path, view)
                 return
             self._done.add(path)  # If it cannot be moved away, it must not be processed over and over.
             if options.delete:
                 await asyncio.to_thread(path.unlink, missing_ok=True)
             elif not options.noop:
-                await self._move(path, options.move, headers, exchange)
+                await self._move(path, view)
             if not self._remembers:
                 self._done.discard(path)
         finally:
             self._busy.discard(path)
 
-    async def _move(self, path: Path, written: str, headers: Mapping[str, Any], exchange: Exchange) -> None:
-        view = exchange.snapshot()
-        view.headers.update(headers)
-        fixed, is_computed, _ = written.partition("${")
-        target = await self._moves[written](view) if is_computed else f"{written}/{path.name}"
-        root = path.parent / (fixed.rpartition("/")[0] if is_computed else written)
 
-        def move() -> None:
-            with reporting("move", path):
-                destination = inside(root, str(path.parent / target))
-                destination.parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(path, destination)
-
-        await asyncio.to_thread(move)
+def _ant_regex(pattern: str) -> str:
+    wildcards = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    return re.sub(r"\*\*/?|.", lambda token: wildcards.get(token[0], re.escape(token[0])), pattern)
 
 
 def _order(endpoint: Endpoint, written: str) -> tuple[Callable[[Exchange], Awaitable[str]], bool]:

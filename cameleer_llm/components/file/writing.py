@@ -8,7 +8,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from cameleer_llm.components.file.folder import file_error, folder_and_options, inside, reporting
+from cameleer_llm.components.file.folder import Move, file_error, folder_and_options, inside, reporting
+from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.engine import Endpoint, Exchange, Processor
 from cameleer_llm.engine.values import to_bytes, to_text
 
@@ -19,6 +20,9 @@ def produce(endpoint: Endpoint) -> Processor:
     folder, options = folder_and_options(endpoint)
     name_of = endpoint.template(options.file_name or "${header.CamelFileName}")
     ending = options.append_chars.replace("\\n", "\n").replace("\\r", "\r").replace("\\t", "\t")
+    if (options.file_exist == "Move") != bool(options.move_existing):
+        raise ConfigError("fileExist=Move and 'moveExisting' go together.")
+    move_existing = Move(endpoint, options.move_existing) if options.move_existing else None
 
     def put(path: Path, mode: str, data: bytes) -> None:
         with path.open(mode) as file:
@@ -30,12 +34,9 @@ def produce(endpoint: Endpoint) -> Processor:
 
     def store(name: str, body: Any) -> Path:
         with reporting("write", folder / name):
-            path = inside(folder, Path(name).name if options.flatten else name)
-            data = (
-                (to_text(to_bytes(body)) + ending).encode(options.charset)
-                if options.charset
-                else to_bytes(body) + ending.encode()
-            )
+            path, data = inside(folder, name), to_bytes(body) + ending.encode()
+            if options.charset:
+                data = to_text(data).encode(options.charset)
             if options.auto_create:
                 path.parent.mkdir(parents=True, exist_ok=True)
             if options.file_exist == "Append":
@@ -44,7 +45,7 @@ def produce(endpoint: Endpoint) -> Processor:
             hidden = path.with_name(f".{uuid.uuid4().hex}")  # So that no reader sees half a file.
             try:
                 put(hidden, "xb", data)
-                (os.replace if options.file_exist == "Override" else os.link)(hidden, path)
+                (os.link if options.file_exist in ("Fail", "Ignore") else os.replace)(hidden, path)
             except FileExistsError:
                 if options.file_exist == "Fail":
                     raise
@@ -57,6 +58,11 @@ def produce(endpoint: Endpoint) -> Processor:
         if body is None and not options.allow_null_body:
             raise file_error(f"Cannot write a null body to {folder}. Set allowNullBody for an empty file.")
         name = await name_of(exchange) or ("" if options.file_name else exchange.id)
+        name = Path(name).name if options.flatten else name
+        if move_existing is not None and await asyncio.to_thread(lambda: inside(folder, name).exists()):
+            existing = exchange.snapshot()
+            existing.headers.update(CamelFileName=name, CamelFileParent=str((folder / name).parent))
+            await move_existing(folder / name, existing)
         exchange.headers["CamelFileNameProduced"] = str(await asyncio.to_thread(store, name, body))
 
     return write

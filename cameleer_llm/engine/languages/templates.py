@@ -12,7 +12,7 @@ from cameleer_llm.engine.languages.scanning import Compute, Parts
 from cameleer_llm.engine.values import from_json, to_json, to_text
 
 Writer = Callable[[Any], str]
-_LOOKS_LIKE_JSON = re.compile(r'\s*(\{\s*"|\[\s*[{\["]).*[}\]]\s*', re.DOTALL)
+_LOOKS_LIKE_JSON = re.compile(r'\s*(\{\s*"|\[[\s\d,]*[{\["]).*[}\]]\s*', re.DOTALL)
 
 
 def join(parts: Parts) -> Compute:
