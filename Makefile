@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 MODEL_FILES := config.json,generation_config.json,tokenizer.json,tokenizer_config.json,special_tokens_map.json,model.safetensors
 
-.PHONY: run test test-real lint docs bench
+.PHONY: run test test-real crash-campaign lint docs bench
 
 run: .venv/.installed  ## Serve the quickstart route.
 	@test -n "$$LLM_ENDPOINT" || echo "Answers come from the built-in simulator. Set LLM_ENDPOINT for a real model."
@@ -16,6 +16,9 @@ test: .venv/.installed-dev
 
 test-real: .venv/.installed-dev .real/.installed  ## Needs micromamba and curl; takes 1.3 GB.
 	CAMELEER_REAL_SERVERS=.real $(BIN)/pytest -q tests/models/test_real_servers.py
+
+crash-campaign: .venv/.installed-dev  ## 1,000 kills for each kind of tool.
+	CAMELEER_KILLS=1000 $(BIN)/pytest -q -s tests/agent/test_crashes.py
 
 .real/.installed:
 	micromamba create --quiet --yes --prefix ./.real/llama --channel conda-forge 'llama.cpp=*=cpu*'
