@@ -127,7 +127,10 @@ _BY_NAME: dict[str, Callable[[Exchange], Any]] = {
 
 def caller(function: Callable[..., Any]) -> Processor:
     """Calls a function with the parts of the exchange that it names. Its result, if any, is the body."""
-    parameters = inspect.signature(function).parameters.values()
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError as error:
+        raise ConfigError(f"Wrap the bean in a Python function: {error}.") from None
     others = [each for each in parameters if each.name not in _BY_NAME and each.kind is not each.VAR_KEYWORD]
     if any(each.default is each.empty and each.kind is not each.VAR_POSITIONAL for each in others[1:]):
         raise ConfigError(

@@ -1,5 +1,6 @@
 """The exchange: one message on its way through the routes."""
 
+import asyncio
 import logging
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
@@ -7,7 +8,7 @@ from typing import Any, Self
 
 from multidict import CIMultiDict
 
-from cameleer_llm.engine.errors import BodyTooLarge
+from cameleer_llm.engine.errors import BodyTooLarge, RouteError
 from cameleer_llm.engine.values import MAX_BODY_BYTES, to_text
 
 log = logging.getLogger("cameleer")
@@ -81,6 +82,9 @@ class TextStream:
                 raise BodyTooLarge("The streamed body", MAX_BODY_BYTES)
         except Exception as failure:
             self._failure = failure
+            raise
+        except asyncio.CancelledError:
+            self._failure = RouteError("IOException", "Reading the streamed body was cut short.", status=504)
             raise
         self._chunks.append(chunk)
         return chunk

@@ -1,5 +1,6 @@
 """One route: its source and steps, inside its error handler and onCompletion clauses."""
 
+import itertools
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
@@ -60,7 +61,8 @@ def compile_route(node: Node, options: RouteOptions, wider: list[Scope], compile
     if "steps" in node:  # Older files have them beside `from`.
         source = source.spelled_out("uri").with_entries(node["steps"])
     compiler.options(source, Options, "steps", *URI)
-    route_id = options.id or f"route{len(compiler.engine.routes) + 1}"
+    numbered = (f"route{number}" for number in itertools.count(len(compiler.engine.routes) + 1))
+    route_id = options.id or next(name for name in numbered if name not in compiler.engine.routes)
     if route_id in compiler.engine.routes:
         with compiler.problems.at(node["id"].place):
             raise ConfigError(f"There is already a route '{route_id}'.")

@@ -17,7 +17,7 @@ from cameleer_llm.core.options import Options, declared, plain_name, read_option
 MAX_FILE_BYTES = 2 * 2**20
 MAX_DEPTH = 150
 MAX_NODES = 200_000
-"""Counted with aliases expanded."""
+"""Counted with aliases expanded, and one more for each 100 characters of a text."""
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -229,6 +229,7 @@ def read_yaml(file: Path) -> list[Node]:
             elif isinstance(event, events.ScalarEvent):
                 value = event.value if event.value or event.style else None
                 node, anchor = Node(value, place, quoted=event.style in ("'", '"')), event.anchor
+                node.size += len(event.value) // 100
             elif isinstance(event, events.AliasEvent):
                 if event.anchor not in anchors:
                     raise Problem(

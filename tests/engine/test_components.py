@@ -1,4 +1,5 @@
 import asyncio
+import os
 import socket
 from pathlib import Path
 
@@ -253,3 +254,33 @@ async def test_endpoints_are_built_once_started_and_stopped(start, monkeypatch):
     assert sorted(events) == [f"{event} {name}" for event in ("start", "stop") for name in "abcd"]
     with pytest.raises(ConfigError, match=r"test\.yaml:4: KEY is not set"):
         await start("- to: x:keyless").__aenter__()
+
+
+async def test_seda_with_several_readers_and_with_a_poller(routes, start):
+    copies = routes.mock("mock:copy")
+    reader = "- from: {uri: 'seda:news?multipleConsumers=true', steps: [to: 'mock:copy']}\n"
+    steps = "- to: seda:news\n- to: {uri: 'seda:box', pattern: InOnly}\n- setBody: {constant: x}\n- poll: seda:box"
+    async with start(steps, reader * 2) as runtime:
+        assert (await runtime.send("direct:in", "a")).body == "a"
+    assert copies.bodies == ["a", "a"]
+
+
+@in_virtual_time
+async def test_one_polls_files_that_have_come_to_rest_are_aggregated(routes, start):
+    make("in", a="1", b="2", still_growing="3")
+    for name in "ab":
+        os.utime(f"in/{name}", (0, 0))
+    batch = routes.mock("mock:batch")
+    route = """
+        - from:
+            uri: file:in?readLock=changed&readLockCheckInterval=1h&charset=utf-8
+            steps:
+              - aggregate:
+                  correlationExpression: {constant: all}
+                  aggregationStrategy: '#class:GroupedBodyAggregationStrategy'
+                  completionFromBatchConsumer: true
+                  steps: [to: 'mock:batch']
+    """
+    async with start(route):
+        await asyncio.sleep(3)
+    assert batch.bodies == [["1", "2"]]

@@ -91,6 +91,7 @@ async def test_nothing_starts_if_one_route_is_wrong(start):
 def test_alias_bombs_and_deep_nesting_are_refused(mistakes):
     levels = "".join(f"- &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(30))
     assert "aliases expanded" in mistakes("- stop", f"- &a0 [x]\n{levels}")
+    assert "aliases expanded" in mistakes("- stop", f"- [&text {'x' * 20_000}{', *text' * 1001}]")
     assert "nested over" in mistakes("- stop", "- " + "[" * 5000 + "]" * 5000)
     assert "no anchor" in mistakes("- stop", "- &self [*self]")
 

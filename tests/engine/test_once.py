@@ -155,3 +155,32 @@ async def test_each_write_in_a_saga_has_its_own_idempotency_key(send, backend):
     outside, *inside = [call.headers.get("Idempotency-Key") for call in backend.calls]
     assert outside is None
     assert len(set(filter(None, inside))) == 4
+
+
+@pytest.mark.parametrize(
+    ("propagation", "undone"), [("MANDATORY", 1), ("SUPPORTS", 1), ("REQUIRES_NEW", 0), ("NOT_SUPPORTED", 0)]
+)
+async def test_whether_an_inner_saga_shares_the_outer_ones_fate(routes, send, propagation, undone):
+    undo = routes.mock("mock:undo")
+    inner = f"saga: {{propagation: {propagation}, compensation: 'mock:undo', steps: []}}"
+    with pytest.raises(KeyError):
+        await send(f"- saga: {{steps: [{inner}, throwException: {{exceptionType: KeyError}}]}}")
+    assert len(undo.bodies) == undone
+
+
+async def test_a_mandatory_saga_needs_one_around_it(send):
+    with pytest.raises(RouteError, match="cannot run outside"):
+        await send("- saga: {propagation: MANDATORY, steps: []}")
+
+
+async def test_a_saga_whose_sender_gave_up_is_undone_and_frees_its_key(routes, start):
+    book, undo = routes.mock("mock:book", lambda _: asyncio.sleep(60), None), routes.mock("mock:undo-flight")
+    async with start(TRIP, properties=QUICK) as runtime:
+        abandoned = asyncio.create_task(runtime.send("direct:in", "a"))
+        await book.wait_for(1)
+        abandoned.cancel()
+        await undo.wait_for(1)
+        async with asyncio.timeout(10):
+            while len(book.bodies) < 2:
+                await runtime.send("direct:in", "a")
+    assert len(undo.bodies) == 1

@@ -166,6 +166,13 @@ async def test_a_hang_up_does_not_cut_an_effect_short(start, backend):
     assert [call.path for call in backend.calls] == ["/charge", "/ship"]
 
 
+async def test_a_hang_up_does_not_cut_a_saga_short(routes, start):
+    slow, done = routes.mock("mock:slow", lambda _: asyncio.sleep(0.2)), routes.mock("mock:done")
+    async with serve(start(endpoint("saga: {completion: 'mock:done', steps: [to: 'mock:slow']}"))) as client:
+        await hang_up_when(client, lambda: slow.bodies)
+    assert len(done.bodies) == 1
+
+
 async def test_sigterm_drains_requests_wire_taps_and_queues(backend):
     backend.answer = lambda call: asyncio.sleep(0.3, web.Response(text="answered"))
     Path("r.yaml").write_text(

@@ -4,6 +4,7 @@ import aiohttp
 import pytest
 
 from cameleer_llm import ModelError
+from cameleer_llm.engine.errors import RouteError
 from tests.engine.support import serve, until
 
 SERVED = "- from: {uri: 'platform-http:/x', steps: [to: 'mock:model', setHeader: {name: X-A, constant: a}]}"
@@ -89,3 +90,29 @@ async def test_an_http_caller_can_tell_a_failed_stream(routes, start):
         with pytest.raises(aiohttp.ClientPayloadError):
             await (await client.get("/x")).read()
         assert await (await client.get("/x")).text() == "a"
+
+
+async def test_a_stream_whose_reading_was_cancelled_is_not_whole(routes, send):
+    async def slow():
+        yield "a"
+        await asyncio.sleep(60)
+
+    routes.mock("mock:model", slow())
+    steps = """
+        - to: mock:model
+        - circuitBreaker:
+            resilience4jConfiguration: {timeoutEnabled: true, timeoutDuration: 20}
+            steps: [log: '${body}']
+            onFallback: {steps: []}
+    """
+    with pytest.raises(RouteError, match="cut short"):
+        await send(steps)
+
+
+async def test_a_bean_can_stream_to_standard_output(send, capsysbinary):
+    async def letters(body):
+        for letter in body:
+            yield letter
+
+    assert (await send("- bean: letters\n- to: stream:out", "ab", beans={"letters": letters})).body == "ab"
+    assert capsysbinary.readouterr().out == b"ab\n"

@@ -41,7 +41,7 @@ def split_text(text: str, pattern: str) -> list[str]:
 def index(value: Any, key: Any) -> Any:
     if isinstance(value, BaseException):
         value = _exception_view(value)
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, Mapping)):  # A dict is much quicker to recognise.
         return value.get(to_text(key))
     if isinstance(value, list | tuple) and (match := _POSITION.fullmatch(to_text(key))):
         position = int(match[1]) if match[1] else len(value) - 1 - int(match[2] or 0)

@@ -23,6 +23,8 @@ _TAIL_FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "last": lambda items: items[-1],
 }
 _TAIL = re.compile(rf"\.({'|'.join(_TAIL_FUNCTIONS)})\(\)\Z")
+_EASY_PREDICATE = re.compile(r"(?:(\$[^\s?]*)\.)?([\w-]+ (?:[=!<>]=|[<>]|=~|in) .+)")
+"""Camel's shorthand: `$.order.total > 5` for `$.order[?(@.total > 5)]`."""
 _JQ_USES_EXCHANGE = re.compile(r"\b(header|property|variable)\(")
 _JQ_PRELUDE = """. as [$body, $headers, $properties, $variables] |
 def header(name; default): $headers[name | ascii_downcase] // default; def header(name): header(name; null);
@@ -38,6 +40,8 @@ def jsonpath_query(path: str, *, missing_is_null: bool = False) -> Callable[[Any
     from jsonpath.segments import JSONPathChildSegment
     from jsonpath.selectors import Filter
 
+    if easy := _EASY_PREDICATE.fullmatch(path):
+        path = f"{easy[1] or '$..'}[?(@.{easy[2]})]"
     tail = _TAIL.search(path)
     try:
         compiled = jsonpath.compile(path[: tail.start()] if tail else path)
@@ -75,7 +79,8 @@ def jq_query(program: str) -> Callable[[Any, Exchange], Any]:
 
     uses_exchange = _JQ_USES_EXCHANGE.search(program)
     try:
-        compiled = jq.compile(_JQ_PRELUDE + program if uses_exchange else program)
+        # Results come back as text, since the binding would round a large integer to a float.
+        compiled = jq.compile(f"{_JQ_PRELUDE if uses_exchange else ''}({program}\n) | tojson")
     except ValueError as error:
         raise ConfigError(f"This is not a jq program: {str(error).splitlines()[0]}") from None
 
@@ -84,7 +89,7 @@ def jq_query(program: str) -> Callable[[Any, Exchange], Any]:
         if uses_exchange:
             headers = {name.lower(): value for name, value in exchange.headers.items()}
             document = [document, headers, exchange.properties, exchange.variables]
-        results = compiled.input_text(to_text(to_json(document))).all()
+        results = [from_json(text) for text in compiled.input_text(to_text(to_json(document)))]
         return results if len(results) > 1 else next(iter(results), None)
 
     return query

@@ -78,11 +78,17 @@ _FILE_HEADERS = {
 }
 _CONVERTED = {
     "bodyAs": "body",
+    "mandatoryBodyAs": "body",
     "headerAs": "header",
     "exchangePropertyAs": "exchangeProperty",
     "variableAs": "variable",
 }
-_OF_BODY = {
+_SHORT_FOR = {
+    "split()": "split(',')",
+    "sort(true)": "sort(${body},true)",
+    "sort(false)": "sort()",
+    "headers.size": "headers.size()",
+    "variables.size": "variables.size()",
     "prettyBody": "pretty()",
     "toJsonBody": "toJson()",
     "bodyType": "body.getClass()[name]",
@@ -99,6 +105,12 @@ def _with_body(compute: Compute, exchange: Exchange, body: Any) -> Any:
     view = exchange.snapshot()
     view.body = body
     return compute(view)
+
+
+def _present(value: Any, function: str) -> Any:
+    if value is None and function == "mandatoryBodyAs":
+        raise RouteError("CamelExchangeException", "The message has no body.", status=400)
+    return value
 
 
 class Simple:
@@ -264,6 +276,7 @@ class Simple:
 
     def _function(self, text: str) -> Compute:
         """What stands between ${ and }."""
+        text = _SHORT_FOR.get(text, text)
         prefix, colon, rest = text.partition(":")
         if colon and prefix in ("date", "date-with-timezone"):
             return self._date(rest, has_zone=prefix != "date")
@@ -293,8 +306,6 @@ class Simple:
         if name in _VALUES and not arguments:
             self.reads_body |= name == "body"
             return _VALUES[name]
-        if name in _OF_BODY and not arguments:
-            return self._function(_OF_BODY[name])
         if name == "originalBody":
             self._engine.keeps_originals = True
             return lambda exchange: exchange.original and exchange.original.body
@@ -362,10 +373,10 @@ class Simple:
             case "forEach", [source, each]:
                 items, change = self._operand(source), self._operand(each)
                 return lambda exchange: [_with_body(change, exchange, i) for i in to_list(items(exchange))]
-            case _, [*key, kind] if name in _CONVERTED and len(key) == (name != "bodyAs"):
+            case _, [*key, kind] if name in _CONVERTED and len(key) == (_CONVERTED[name] != "body"):
                 value = self._function(_CONVERTED[name] + "".join(f"[{each}]" for each in key))
                 convert = converter(unquoted(kind))
-                return lambda exchange: convert(value(exchange))
+                return lambda exchange: convert(_present(value(exchange), name))
         raise ConfigError(f"The function '{name}' does not take {len(written)} argument(s).")
 
     def _query(self, language: str, text: str) -> Compute:
@@ -380,9 +391,9 @@ class Simple:
 
     def jsonpath(self, text: str, *, missing_is_null: bool = False) -> Callable[[Any, Exchange], Any]:
         parts = self.parts(text)
-        queries.jsonpath_query(
-            "".join(part if isinstance(part, str) else "1" for part in parts).replace(".1", ".a")
-        )
+        # With a stand-in for each function, to find mistakes now: a name after a dot, and else a number.
+        outline = "".join(part if isinstance(part, str) else "\0" for part in parts)
+        queries.jsonpath_query(outline.replace(".\0", ".a").replace("\0", "1"))
         path = templates.join_jsonpath(parts)
         return lambda body, exchange: queries.jsonpath_query(path(exchange), missing_is_null=missing_is_null)(
             body

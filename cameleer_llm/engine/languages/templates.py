@@ -36,6 +36,10 @@ def join_jsonpath(parts: Parts) -> Compute:
 
 
 def _render(pieces: list[str | tuple[Compute, Writer]]) -> Compute:
+    if all(isinstance(piece, str) for piece in pieces):
+        text = "".join(map(str, pieces))
+        return lambda _: text
+
     def render(exchange: Exchange) -> str:
         return "".join(
             [piece if isinstance(piece, str) else piece[1](piece[0](exchange)) for piece in pieces]
