@@ -220,11 +220,8 @@ class HttpProducer:
                 "SocketTimeoutException", f"{shown} did not answer in time.", status=504
             ) from None
         except aiohttp.ClientConnectorError as error:
-            kind = (
-                "UnknownHostException"
-                if isinstance(error, aiohttp.ClientConnectorDNSError)
-                else "ConnectException"
-            )
+            is_unknown = isinstance(error, aiohttp.ClientConnectorDNSError)
+            kind = "UnknownHostException" if is_unknown else "ConnectException"
             raise RouteError(kind, f"Cannot connect to {shown}: {error.os_error}", status=502) from None
         except (aiohttp.ClientError, OSError) as error:
             raise RouteError(

@@ -28,9 +28,8 @@ class TimerOptions(Options, frozen=True):
 
 def consume(endpoint: Endpoint, route: Route) -> None:
     options = endpoint.options(TimerOptions)
-    delay, period = (
-        (0, 0) if options.delay.startswith("-") else (parse_duration(options.delay), options.period)
-    )
+    at_once = options.delay.startswith("-")
+    delay, period = (0, 0) if at_once else (parse_duration(options.delay), options.period)
     last = options.repeat_count or int(not options.period)
 
     async def tick() -> None:

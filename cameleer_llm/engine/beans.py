@@ -77,11 +77,9 @@ def create(name: str, folder: Path, properties: dict[str, Any]) -> Any:
         bean = BUILT_IN[short].parse(properties)
         return MemoryKeys(bean.cache_size) if isinstance(bean, MemoryRepository) else bean
     if name.startswith(("org.apache.camel.", "java.")):
-        hint = (
-            "Leave the repository out: keys go to the store."
-            if "Repository" in short
-            else suggest(short, BUILT_IN)
-        )
+        hint = suggest(short, BUILT_IN)
+        if "Repository" in short:
+            hint = "Leave the repository out: keys go to the store."
         raise ConfigError(f"The Java class '{short}' is not supported. {hint}")
     sys.path += [path for path in {str(folder.resolve()), str(Path.cwd())} if path not in sys.path]
     try:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from msgspec import structs
 
-from cameleer_llm.core.errors import ConfigError, suggest
+from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options, plain_name
 from cameleer_llm.core.uri import parse_uri
 from cameleer_llm.engine import languages
@@ -19,7 +19,7 @@ from cameleer_llm.engine.languages import LANGUAGES, Compiled, LanguageOptions
 from cameleer_llm.engine.languages.scanning import Parts
 from cameleer_llm.engine.languages.simple import Simple, constant
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.source import Node, OptionsT, Place, Problems, read_resource
+from cameleer_llm.engine.source import Node, OptionsT, Place, Problems, read_resource, suggest_or
 from cameleer_llm.engine.values import converter, crunch, is_true
 
 Expression = Callable[[Exchange], Awaitable[Any]]
@@ -264,10 +264,8 @@ class Compiler:
 
     def _check_raised(self, kind: Kind) -> None:
         if isinstance(kind, str) and kind not in JAVA_NAMES.values() and kind not in self.thrown:
-            hint = suggest(kind, [*JAVA_NAMES.values(), "ModelError"])
-            hint = (
-                hint if hint.startswith("Did") else "Name a Python class in full, as in package.module.Class."
-            )
+            advice = "Name a Python class in full, as in package.module.Class."
+            hint = suggest_or(kind, [*JAVA_NAMES.values(), "ModelError"], advice)
             raise ConfigError(f"Nothing here can raise '{kind}'. {hint}")
 
 

@@ -232,10 +232,8 @@ class Endpoints:
             found = self._static.get(key) or home.get(key)
         if not found:
             endpoint = Endpoint(*target, self, is_dynamic=home is self._dynamic)
-            call = (
-                self._producer(endpoint) if role == "producer" else self._builder(role, uri.scheme)(endpoint)
-            )
-            found = home[key] = endpoint, call
+            build = self._producer if role == "producer" else self._builder(role, uri.scheme)
+            found = home[key] = endpoint, build(endpoint)
         return key, found
 
     def _builder(self, role: str, scheme: str) -> Callable[..., Any]:

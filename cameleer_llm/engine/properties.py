@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.options import Duration, Options, declared, plain_name, read_options
-from cameleer_llm.engine.source import Node, OptionsT, Place, Problem, Problems, read_text
+from cameleer_llm.engine.source import Node, OptionsT, Place, Problem, Problems, read_text, suggest_or
 from cameleer_llm.engine.values import MAX_BODY_BYTES
 
 MAX_NESTING = 16
@@ -169,8 +169,7 @@ class Properties:
             raise ConfigError(
                 f"The environment variable {key} is not set. Set it, or write {{{{env:{key}:DEFAULT}}}}."
             )
-        nearest = suggest(key, self._from_files | self._given)
-        hint = nearest if nearest.startswith("Did") else f"Set it, or write {{{{{key}:DEFAULT}}}}."
+        hint = suggest_or(key, self._from_files | self._given, f"Set it, or write {{{{{key}:DEFAULT}}}}.")
         raise ConfigError(f"The property '{key}' is not in application.properties. {hint}")
 
     def fill(self, node: Node, problems: Problems) -> Node:

@@ -183,6 +183,12 @@ class Node:
             raise self.problem(f"Unknown {kind} '{self.name}'. {suggest(self.name, known)}")
 
 
+def suggest_or(name: str, known: Iterable[str], advice: str) -> str:
+    """The nearest known name, or the advice where a list of them all would not help."""
+    nearest = suggest(name, known)
+    return nearest if nearest.startswith("Did you mean") else advice
+
+
 def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:

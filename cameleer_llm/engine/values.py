@@ -94,6 +94,11 @@ async def crunch(function: Callable[[Any], T], body: Any) -> T:
     return function(body)
 
 
+def unescape(text: str) -> str:
+    """An option's \\n, \\r and \\t as the characters that they stand for."""
+    return text.replace("\\n", "\n").replace("\\r", "\r").replace("\\t", "\t")
+
+
 def check_charset(name: str | None) -> None:
     try:
         "".encode(name or "utf-8")

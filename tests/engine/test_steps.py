@@ -283,3 +283,30 @@ async def test_a_bulkhead_refuses_a_crowd_and_slow_calls_open_the_circuit(start)
         replies = await asyncio.gather(*(runtime.send("direct:in", "ok") for _ in range(3)))
         assert [reply.body for reply in replies] == ["ok", "ok", "The circuit's bulkhead is full."]
         assert (await runtime.send("direct:in")).body == "The circuit is open."
+
+
+@in_virtual_time
+async def test_a_parallel_split_stops_on_a_failure_but_lets_started_parts_end(routes, send):
+    ended = routes.mock("mock:ended")
+    steps = """
+        - split:
+            simple: ${body}
+            parallelProcessing: true
+            maxConcurrency: 2
+            stopOnException: true
+            steps: [delay: {simple: '${body}'}, validate: {simple: '${body} != 1'}, to: 'mock:ended']
+    """
+    with pytest.raises(RouteError, match="Validation failed"):
+        await send(steps, [5000, 1, 2, 3])
+    assert ended.bodies == [5000]
+
+
+@in_virtual_time
+async def test_cancelling_a_parallel_step_cancels_its_branches(routes, start):
+    ended = routes.mock("mock:ended")
+    steps = "- split: {constant: '1,2', parallelProcessing: true, steps: [delay: 10s, to: 'mock:ended']}"
+    async with start(steps) as runtime:
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(runtime.send("direct:in"), 1)
+        await asyncio.sleep(60)
+    assert ended.bodies == []

@@ -11,7 +11,7 @@ from typing import Any
 from cameleer_llm.components.file.folder import Move, file_error, folder_and_options, inside, reporting
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.engine import Endpoint, Exchange, Processor
-from cameleer_llm.engine.values import to_bytes, to_text
+from cameleer_llm.engine.values import to_bytes, to_text, unescape
 
 _appending = threading.Lock()
 
@@ -19,7 +19,7 @@ _appending = threading.Lock()
 def produce(endpoint: Endpoint) -> Processor:
     folder, options = folder_and_options(endpoint)
     name_of = endpoint.template(options.file_name or "${header.CamelFileName}")
-    ending = options.append_chars.replace("\\n", "\n").replace("\\r", "\r").replace("\\t", "\t")
+    ending = unescape(options.append_chars)
     if (options.file_exist == "Move") != bool(options.move_existing):
         raise ConfigError("fileExist=Move and 'moveExisting' go together.")
     move_existing = Move(endpoint, options.move_existing) if options.move_existing else None

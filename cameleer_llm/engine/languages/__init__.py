@@ -12,7 +12,7 @@ from cameleer_llm.engine.exchange import Exchange
 from cameleer_llm.engine.languages import queries
 from cameleer_llm.engine.languages.scanning import Compute
 from cameleer_llm.engine.languages.simple import Simple, constant
-from cameleer_llm.engine.values import from_json, to_json, to_text, type_named
+from cameleer_llm.engine.values import from_json, to_json, to_text, type_named, unescape
 
 UNSUPPORTED = (
     "csimple", "datasonnet", "groovy", "hl7terser", "java", "joor", "js", "language", "method", "mvel",
@@ -129,9 +129,7 @@ def jq(options: SourceOptions, parser: Simple, is_predicate: bool) -> Compiled:
 def tokenize(options: TokenizeOptions, parser: Simple, is_predicate: bool) -> Compiled:
     """The pieces of a text, for `split`."""
     subject = _subject(options, parser)
-    token = (
-        (options.token or options.expression).replace("\\n", "\n").replace("\\r", "\r").replace("\\t", "\t")
-    )
+    token = unescape(options.token or options.expression)
     if not token:
         raise ConfigError("'tokenize' needs a 'token'.")
     pattern = token if options.regex else r"\r?\n" if token == "\n" else re.escape(token)

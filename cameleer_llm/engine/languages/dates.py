@@ -1,11 +1,15 @@
-"""Java's date patterns, as in ${date:now:yyyy-MM-dd}."""
+"""Simple's ${date:now:yyyy-MM-dd}, with Java's date patterns."""
 
 import re
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.core.options import parse_duration
+from cameleer_llm.engine.exchange import Exchange
+from cameleer_llm.engine.languages.scanning import Compute
 from cameleer_llm.engine.values import as_number, to_text
 
 _Field = Callable[[datetime, int], str]
@@ -45,10 +49,11 @@ _FIELDS: dict[str, _Field] = {
     "Z": lambda moment, _: f"{moment:%z}",
     "X": _offset,
 }
+_DATE = re.compile(r"([^:]+?)((?:[+-]\d[\dhmsd]*)*)(?::(.*))?", re.DOTALL)
 _TOKEN = re.compile(r"'([^']*)'|([A-Za-z])\2*")
 
 
-def formatter(pattern: str) -> Callable[[datetime], str]:
+def _formatter(pattern: str) -> Callable[[datetime], str]:
     for token in _TOKEN.finditer(pattern):
         if token[2] and token[2] not in _FIELDS:
             raise ConfigError(
@@ -61,9 +66,42 @@ def formatter(pattern: str) -> Callable[[datetime], str]:
     return format_date
 
 
-def to_datetime(value: Any) -> datetime:
+def _to_datetime(value: Any) -> datetime:
     """From a datetime, milliseconds since 1970 or ISO 8601 text."""
     if isinstance(value, datetime):
         return value
     millis = as_number(value)
     return datetime.fromisoformat(to_text(value)) if millis is None else datetime.fromtimestamp(millis / 1000)
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ConfigError(f"'{name}' is not a time zone, such as UTC or Europe/Paris.") from None
+
+
+def date_function(text: str, parse: Callable[[str], Compute], *, has_zone: bool) -> Compute:
+    """`parse` compiles the function that the date comes from, such as header.due."""
+    match = _DATE.fullmatch(text)
+    if not match:
+        raise ConfigError("Write a date as ${date:now:yyyy-MM-dd}.")
+    command, pattern, zone = match[1], match[3] or "", None
+    if has_zone:
+        zone_name, _, pattern = pattern.partition(":")
+        zone = _zone(zone_name)
+    offsets = re.findall(r"([+-])([^+-]+)", match[2])
+    seconds = sum(parse_duration(size) * (1 if sign == "+" else -1) for sign, size in offsets)
+    source = (
+        None if command in ("now", "millis") else parse("file:modified" if command == "file" else command)
+    )
+    write = _formatter(pattern)
+
+    def date(exchange: Exchange) -> Any:
+        moment = _to_datetime(source(exchange)) if source else datetime.now()
+        moment = (moment + timedelta(seconds=seconds)).astimezone(zone)
+        if command == "millis":
+            return int(moment.timestamp() * 1000)
+        return write(moment) if pattern else moment
+
+    return date

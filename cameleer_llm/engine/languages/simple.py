@@ -5,16 +5,12 @@ import os
 import re
 import socket
 from collections.abc import Callable
-from datetime import datetime, timedelta
-from pathlib import PurePath
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from cameleer_llm.core.errors import ConfigError, suggest
-from cameleer_llm.core.options import parse_duration
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange
-from cameleer_llm.engine.languages import dates, ognl, queries, templates
+from cameleer_llm.engine.languages import dates, files, ognl, queries, templates
 from cameleer_llm.engine.languages.functions import FUNCTIONS
 from cameleer_llm.engine.languages.operators import OPERAND_CHECKS, OPERATORS
 from cameleer_llm.engine.languages.scanning import (
@@ -28,12 +24,11 @@ from cameleer_llm.engine.languages.scanning import (
     unquoted,
 )
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.values import as_number, converter, is_true, to_list, to_number, to_text
+from cameleer_llm.engine.values import as_number, converter, is_true, to_list, to_number, to_text, unescape
 from cameleer_llm.engine.variables import get_variable
 
 MAX_DEPTH = 32
 
-_ESCAPES = {"\\n": "\n", "\\t": "\t", "\\r": "\r", "\\}": "}"}
 _KEYWORDS = {"null": None, "true": True, "false": False}
 _OPERATOR = rf"\s({'|'.join(map(re.escape, sorted(OPERATORS, key=len, reverse=True)))})\s"
 _LOGICAL = r"\s(&&|\|\|)\s"
@@ -43,7 +38,6 @@ _ACCESS = re.compile(r"(\?)?(?:\[(_*)\]|\.([\w-]+)(?:\((_*)\))?)")
 _NAMED = re.compile(r"(?:in\.)?(header|exchangeProperty|variable)s?(?:[.:]([^.\[?(]+)|\[(_+)\])")
 _INIT_BLOCK = re.compile(r"\s*\$init\{(.*?)\}init\$\s*", re.DOTALL)
 _INIT_STATEMENT = re.compile(r"\s*(?://.*|\$(\w+)\s+(~?:=)\s+((?s:.*?));[ \t]*$)\s*", re.MULTILINE)
-_DATE = re.compile(r"([^:]+?)((?:[+-]\d[\dhmsd]*)*)(?::(.*))?", re.DOTALL)
 
 _VALUES: dict[str, Compute] = {
     "body": lambda exchange: exchange.body,
@@ -56,25 +50,6 @@ _VALUES: dict[str, Compute] = {
     "routeId": lambda exchange: exchange.route_id,
     "hostname": lambda _: socket.gethostname(),
     "null": lambda _: None,
-}
-_FILE_NAME_PARTS: dict[str, Callable[[str], str]] = {
-    "name": lambda name: name,
-    "name.ext": lambda name: PurePath(name).name.partition(".")[2],
-    "ext": lambda name: PurePath(name).name.partition(".")[2],
-    "name.ext.single": lambda name: PurePath(name).suffix[1:],
-    "name.noext": lambda name: name.removesuffix("".join(PurePath(name).suffixes)),
-    "name.noext.single": lambda name: name.removesuffix(PurePath(name).suffix),
-    "onlyname": lambda name: PurePath(name).name,
-    "onlyname.noext": lambda name: PurePath(name).name.partition(".")[0],
-    "onlyname.noext.single": lambda name: PurePath(name).stem,
-}
-_FILE_HEADERS = {
-    "size": "CamelFileLength",
-    "length": "CamelFileLength",
-    "modified": "CamelFileLastModified",
-    "parent": "CamelFileParent",
-    "path": "CamelFilePath",
-    "absolute.path": "CamelFileAbsolutePath",
 }
 _CONVERTED = {
     "bodyAs": "body",
@@ -143,9 +118,7 @@ class Simple:
             parts.append(compute)
         parts.append(text[position:])
         return [
-            re.sub(r"\\[ntr}]", lambda escape: _ESCAPES[escape[0]], part) if isinstance(part, str) else part
-            for part in parts
-            if part
+            unescape(part).replace("\\}", "}") if isinstance(part, str) else part for part in parts if part
         ]
 
     def _after_init_block(self, text: str, parse: Callable[[str], Compute]) -> Compute:
@@ -279,7 +252,7 @@ class Simple:
         text = _SHORT_FOR.get(text, text)
         prefix, colon, rest = text.partition(":")
         if colon and prefix in ("date", "date-with-timezone"):
-            return self._date(rest, has_zone=prefix != "date")
+            return dates.date_function(rest, self._function, has_zone=prefix != "date")
         if colon and prefix == "properties":
             return self._property(*rest.split(":", 1))
         masked = mask(text)
@@ -291,7 +264,7 @@ class Simple:
         if re.search(f"{_OPERATOR}|{_LOGICAL}|^!", masked):
             return self._condition(text, in_braces=True)
         if colon and prefix == "file":
-            return self._file(rest)
+            return files.file_function(rest)
         if variable := re.fullmatch(r"(?:env|sysenv)[.:](.+)", text):
             return lambda _: os.environ.get(variable[1], os.environ.get(variable[1].upper()))
         named = _NAMED.match(masked)
@@ -467,44 +440,3 @@ class Simple:
             )
         value = self._engine.properties.expand("{{" + key + ("" if default is None else f":{default}") + "}}")
         return constant(value)
-
-    def _file(self, part: str) -> Compute:
-        if part in _FILE_HEADERS:
-            return lambda exchange: exchange.headers.get(_FILE_HEADERS[part])
-        if part not in _FILE_NAME_PARTS:
-            raise ConfigError(
-                f"Unknown function 'file:{part}'. {suggest(part, [*_FILE_NAME_PARTS, *_FILE_HEADERS])}"
-            )
-        cut = _FILE_NAME_PARTS[part]
-        return lambda exchange: (name := exchange.headers.get("CamelFileName")) and cut(to_text(name))
-
-    def _date(self, text: str, *, has_zone: bool) -> Compute:
-        match = _DATE.fullmatch(text)
-        if not match:
-            raise ConfigError("Write a date as ${date:now:yyyy-MM-dd}.")
-        command, pattern, zone = match[1], match[3] or "", None
-        if has_zone:
-            zone_name, _, pattern = pattern.partition(":")
-            try:
-                zone = ZoneInfo(zone_name)
-            except (KeyError, ValueError, OSError):
-                raise ConfigError(f"'{zone_name}' is not a time zone, such as UTC or Europe/Paris.") from None
-        offsets = re.findall(r"([+-])([^+-]+)", match[2])
-        seconds = sum(parse_duration(size) * (1 if sign == "+" else -1) for sign, size in offsets)
-        if command in ("now", "millis"):
-            source: Compute = lambda _: datetime.now()  # noqa: E731
-        else:
-            source = self._function("file:modified" if command == "file" else command)
-        write = dates.formatter(pattern)
-
-        def date(exchange: Exchange) -> Any:
-            moment = (dates.to_datetime(source(exchange)) + timedelta(seconds=seconds)).astimezone(zone)
-            return (
-                int(moment.timestamp() * 1000)
-                if command == "millis"
-                else write(moment)
-                if pattern
-                else moment
-            )
-
-        return date

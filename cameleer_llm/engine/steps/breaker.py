@@ -103,10 +103,8 @@ class Circuit:
 
     def _slide_window(self) -> int:
         """Forgets old outcomes, and says how many a verdict needs."""
-        size, by_count = (
-            self._settings.sliding_window_size,
-            self._settings.sliding_window_type == "COUNT_BASED",
-        )
+        size = self._settings.sliding_window_size
+        by_count = self._settings.sliding_window_type == "COUNT_BASED"
         most, since = (size, -math.inf) if by_count else (MAX_ITEMS, _now() - size)
         while len(self._outcomes) > most or self._outcomes[0].ended < since:
             oldest = self._outcomes.popleft()

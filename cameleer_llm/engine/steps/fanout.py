@@ -14,7 +14,7 @@ from cameleer_llm.engine.endpoints import Target
 from cameleer_llm.engine.exchange import Exchange, Processor, TextStream, Unit
 from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.steps.flow import YIELD_EVERY
-from cameleer_llm.engine.steps.sending import open_producer, strategy_of
+from cameleer_llm.engine.steps.sending import AllowOptions, IgnoreInvalid, open_producer, strategy_of
 from cameleer_llm.engine.strategies import Strategy, UseLatest, UseOriginal
 from cameleer_llm.engine.values import to_list
 
@@ -40,14 +40,14 @@ class SplitOptions(FanOutOptions, frozen=True):
 
 class RecipientOptions(FanOutOptions, frozen=True):
     delimiter: Annotated[str, "Between the URIs; `false` for one URI."] = ","
-    ignore_invalid_endpoints: Annotated[bool, "Skip an endpoint that cannot be built."] = False
-    allow_options: Annotated[bool, "A URI that comes whole from the message may have options."] = False
+    ignore_invalid_endpoints: IgnoreInvalid = False
+    allow_options: AllowOptions = False
 
 
 class SlipOptions(Options, frozen=True):
     uri_delimiter: Annotated[str, "Between the URIs."] = ","
-    ignore_invalid_endpoints: Annotated[bool, "Skip an endpoint that cannot be built."] = False
-    allow_options: Annotated[bool, "A URI that comes whole from the message may have options."] = False
+    ignore_invalid_endpoints: IgnoreInvalid = False
+    allow_options: AllowOptions = False
 
 
 class FanOut:

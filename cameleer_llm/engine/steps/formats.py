@@ -16,7 +16,7 @@ from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.steps.sending import VariableOptions, with_variables
-from cameleer_llm.engine.values import converter, crunch, from_json, to_bytes, to_json, to_text
+from cameleer_llm.engine.values import converter, crunch, from_json, to_bytes, to_json, to_text, unescape
 
 UNSUPPORTED = (
     "avro", "bindy", "cbor", "crypto", "custom", "gzipDeflater", "hl7", "jacksonXml", "jaxb",
@@ -73,7 +73,7 @@ def json(options: JsonOptions) -> Format:
 
 def base64_text(options: Base64Options) -> Format:
     """Unmarshalling takes either alphabet, with or without padding and line breaks."""
-    width, separator = options.line_length // 4 * 4, options.line_separator.encode()
+    width, separator = options.line_length // 4 * 4, unescape(options.line_separator).encode()
 
     def marshal(body: Any) -> bytes:
         data = to_bytes(body)
@@ -96,7 +96,7 @@ def base64_text(options: Base64Options) -> Format:
 
 def csv_rows(options: CsvOptions) -> Format:
     """A list of rows, each a list or a map of texts."""
-    delimiter = options.delimiter.replace("\\t", "\t")
+    delimiter = unescape(options.delimiter)
     if len(delimiter) != 1 or len(options.quote) != 1 or delimiter == options.quote:
         raise ConfigError("'delimiter' and 'quote' are one character each, and differ.")
     dialect: dict[str, Any] = {"delimiter": delimiter, "quotechar": options.quote}
@@ -108,7 +108,7 @@ def csv_rows(options: CsvOptions) -> Format:
             key for row in rows if isinstance(row, Mapping) for key in row
         )
         output = io.StringIO()
-        writer = csv.writer(output, lineterminator=options.record_separator, **dialect)
+        writer = csv.writer(output, lineterminator=unescape(options.record_separator), **dialect)
         if options.header and not options.skip_header_record:
             writer.writerow(columns)
         for row in rows:
@@ -126,9 +126,8 @@ def csv_rows(options: CsvOptions) -> Format:
                 "IOException", f"Line {reader.line_num} is not CSV: {error}.", status=400
             ) from None
         as_maps = options.use_maps or options.use_ordered_maps
-        first = (
-            rows.pop(0) if rows and (options.skip_header_record or (as_maps and not options.header)) else []
-        )
+        has_header = options.skip_header_record or (as_maps and not options.header)
+        first = rows.pop(0) if rows and has_header else []
         return _as_maps(options.header or first, rows) if as_maps else rows
 
     return Format(marshal, unmarshal)

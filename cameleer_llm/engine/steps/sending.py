@@ -16,37 +16,40 @@ from cameleer_llm.engine.variables import get_variable, set_variable
 MAX_PENDING_TAPS = 1000
 
 
+VariableSend = Annotated[str | None, "A variable to use as the body."]
+VariableReceive = Annotated[str | None, "A variable that takes the result; the message stays as it is."]
+Pattern = Annotated[Literal["InOnly", "InOut"] | None, "Whether to wait for a seda: queue's reply."]
+AllowOptions = Annotated[bool, "A URI that comes whole from the message may have options."]
+IgnoreInvalid = Annotated[bool, "Skip an endpoint that cannot be built."]
+
+
 class VariableOptions(Options, frozen=True):
-    variable_send: Annotated[str | None, "A variable to use as the body."] = None
-    variable_receive: Annotated[
-        str | None, "A variable that takes the result; the message stays as it is."
-    ] = None
+    variable_send: VariableSend = None
+    variable_receive: VariableReceive = None
 
 
 class ToOptions(VariableOptions, frozen=True):
-    pattern: Annotated[Literal["InOnly", "InOut"] | None, "Whether to wait for a seda: queue's reply."] = None
+    pattern: Pattern = None
 
 
 class DynamicOptions(Options, frozen=True):
-    allow_options: Annotated[bool, "A URI that comes whole from the message may have options."] = False
-    ignore_invalid_endpoint: Annotated[bool, "Skip an endpoint that cannot be built."] = False
+    allow_options: AllowOptions = False
+    ignore_invalid_endpoint: IgnoreInvalid = False
     cache_size: Annotated[int, "Accepted. The runtime keeps 1,000 dynamic endpoints in all."] = 1000
+    variable_send: VariableSend = None
 
 
 class ToDOptions(DynamicOptions, frozen=True):
-    variable_send: Annotated[str | None, "A variable to use as the body."] = None
-    variable_receive: Annotated[
-        str | None, "A variable that takes the reply; the message stays as it is."
-    ] = None
-    pattern: Annotated[Literal["InOnly", "InOut"] | None, "Whether to wait for a seda: queue's reply."] = None
+    variable_receive: VariableReceive = None
+    pattern: Pattern = None
 
 
 class TapOptions(DynamicOptions, frozen=True):
-    variable_send: Annotated[str | None, "A variable to use as the body."] = None
     copy: Annotated[Literal["true"], "It always sends a copy."] = "true"
 
 
-class EnrichOptions(ToDOptions, frozen=True):
+class EnrichOptions(DynamicOptions, frozen=True):
+    variable_receive: VariableReceive = None
     aggregation_strategy: Annotated[
         str | None, "Combines the message and the reply, which else replaces it."
     ] = None
@@ -67,7 +70,9 @@ def strategy_of(node: Node, compiler: Compiler, default: Strategy) -> Strategy:
     return default
 
 
-def with_variables(call: Processor, options: VariableOptions | ToDOptions, compiler: Compiler) -> Processor:
+def with_variables(
+    call: Processor, options: VariableOptions | ToDOptions | EnrichOptions, compiler: Compiler
+) -> Processor:
     """Honours variableSend and variableReceive."""
     send, receive, engine = options.variable_send, options.variable_receive, compiler.engine
     if not (send or receive):
@@ -193,14 +198,21 @@ def enrich(node: Node, options: EnrichOptions, compiler: Compiler) -> Processor:
 @step("pollEnrich", PollOptions, *URI, *EXPRESSION, shorthand="uri")
 def poll_enrich(node: Node, options: PollOptions, compiler: Compiler) -> Processor:
     """Takes one message from file: or seda:. If none comes, the body is null. `poll` waits 20 s."""
-    targets = compiler.targets(node, allow_options=options.allow_options, lenient=False, polled=True)
+    targets = compiler.targets(
+        node, allow_options=options.allow_options, lenient=options.ignore_invalid_endpoint, polled=True
+    )
     strategy = strategy_of(node, compiler, UseLatest())
     written = "20s" if node.name == "poll" and "timeout" not in node else options.timeout
     timeout = None if written.startswith("-") else parse_duration(written)
 
     async def run(exchange: Exchange) -> None:
         (target,) = await targets(exchange)
-        poll: Poller = await compiler.endpoints.open("poller", target, exchange)
+        try:
+            poll: Poller = await compiler.endpoints.open("poller", target, exchange)
+        except ConfigError:
+            if options.ignore_invalid_endpoint:
+                return
+            raise
         reply = exchange.branch()
         if not await poll(reply, timeout):
             reply.body = None
