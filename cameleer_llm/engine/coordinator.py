@@ -76,12 +76,14 @@ class Coordinator:
         log.error("Saga %s is still %s. %s. %s", saga.id, saga.status, plan, saga.error)
         return False
 
-    async def _act(self, saga: Saga, step: SagaStep, delays: tuple[float, ...]) -> Exception | None:
+    async def _act(self, saga: Saga, step: SagaStep, delays: tuple[float, ...]) -> BaseException | None:
         for delay in (0, *delays):
             await asyncio.sleep(delay)
             exchange = Exchange(None, step.options | {"Long-Running-Action": saga.id})
             exchange.expects_reply, exchange.scope = True, f"{saga.id}.{saga.status}.{step.number}"
-            failure = await self._engine.attempt(self._actions[_action(saga, step) or ""], exchange)
+            raised = await self._engine.attempt(self._actions[_action(saga, step) or ""], exchange)
+            # An onException that covers the whole file must not make a failed compensation look done.
+            failure = exchange.exception if exchange.failure_handled else raised
             if failure is None:
                 break
         return failure

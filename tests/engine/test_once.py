@@ -184,3 +184,26 @@ async def test_a_saga_whose_sender_gave_up_is_undone_and_frees_its_key(routes, s
             while len(book.bodies) < 2:
                 await runtime.send("direct:in", "a")
     assert len(undo.bodies) == 1
+
+
+@in_virtual_time
+async def test_a_compensation_whose_failure_is_handled_has_still_failed(routes, start):
+    routes.mock("mock:cancel", OSError("down"))
+    others = """
+        - onException: {exception: [OSError], handled: true}
+        - from: {uri: 'direct:undo', steps: [to: 'mock:cancel']}
+    """
+    steps = "- saga: {compensation: 'direct:undo', steps: [throwException: {exceptionType: KeyError}]}"
+    async with start(steps, others) as runtime:
+        with pytest.raises(RouteError, match="not undone yet"):
+            await runtime.send("direct:in")
+        (kept,) = await runtime.engine.store.run(sagas.unfinished)
+    assert kept.error == "direct:undo: OSError: down"
+
+
+async def test_a_failure_handled_inside_a_saga_does_not_undo_it_and_says_so(routes, send, caplog):
+    undo = routes.mock("mock:undo")
+    steps = "- saga: {compensation: 'mock:undo', steps: [throwException: {exceptionType: KeyError}]}"
+    await send(steps, others="- onException: {exception: [KeyError], handled: true}")
+    assert undo.bodies == []
+    assert "test.yaml:4 is not undone" in caplog.text

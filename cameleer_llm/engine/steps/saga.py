@@ -1,8 +1,8 @@
 """saga: steps that are all done, or all undone."""
 
 import asyncio
+import logging
 import uuid
-from dataclasses import replace
 from typing import Annotated, Literal
 
 from cameleer_llm.core.options import Duration, Options
@@ -14,6 +14,8 @@ from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.values import from_json, to_json, to_text
 from cameleer_llm.store import StoreError, sagas
 from cameleer_llm.store.sagas import Saga, SagaStep
+
+log = logging.getLogger("cameleer")
 
 Propagation = Literal["REQUIRED", "REQUIRES_NEW", "MANDATORY", "SUPPORTS", "NOT_SUPPORTED", "NEVER"]
 
@@ -46,12 +48,10 @@ def saga(node: Node, options: SagaOptions, compiler: Compiler) -> Processor:
         return None
 
     compensation, completion = action("compensation"), action("completion")
-    entries = {
-        compiler.options(replace(entry, name="option"), OptionEntry, *EXPRESSION).key: compiler.expression(
-            entry
-        )
-        for entry in node["option"].items
-    }
+    entries = {}
+    for entry in node["option"].items:
+        entry.name = "option"
+        entries[compiler.options(entry, OptionEntry, *EXPRESSION).key] = compiler.expression(entry)
     steps = compiler.pipeline(node["steps"])
 
     async def enlist(exchange: Exchange, current: Saga) -> None:
@@ -87,13 +87,18 @@ def saga(node: Node, options: SagaOptions, compiler: Compiler) -> Processor:
             for claim in exchange.claims:
                 claim.open_sagas += 1
             failure = await _within(current, run_timed, exchange)
+            if exchange.failure_handled:
+                log.warning("The saga at %s is not undone: its failure was handled inside it", node.place)
             current.status = "compensating" if failure else "completing"
+            root, can_undo = exchange.unit.root, all(each.compensation for each in current.steps)
+            root.has_lasting_effects |= not (failure and can_undo)
             try:
                 if not await coordinator.settle(current, has_caller=True) and failure:
                     # Not raised from the failure: a doCatch for that would report that nothing changed.
                     message = f"Saga {current.id} failed ({describe(failure)}) and is not undone yet."
                     raise RouteError("RuntimeCamelException", message, status=502)
             except (RouteError, StoreError) as unsettled:
+                root.has_lasting_effects = True
                 exchange.exhausted = unsettled  # Redelivery would start a second saga on top of it.
                 raise
         for claim in exchange.claims:
@@ -124,11 +129,9 @@ def saga(node: Node, options: SagaOptions, compiler: Compiler) -> Processor:
 
 async def _within(current: Saga | None, steps: Processor, exchange: Exchange) -> Exception | None:
     """Runs the steps as part of that saga, or of none, and returns their failure."""
-    # Inside a tool call the scope stays the call's, which is the one that is stable across its retries.
-    outer, has_own_scope = exchange.saga, current is not None and (exchange.scope is None or exchange.saga)
-    scope, writes = exchange.scope, exchange.writes
+    outer, scope, writes = exchange.saga, exchange.scope, exchange.writes
     exchange.saga = current
-    if current and has_own_scope:
+    if current:  # After a saga has been undone, a second try must not look like a repeat to a back end.
         exchange.scope, exchange.writes = current.id, 0
     try:
         await steps(exchange)
@@ -136,6 +139,6 @@ async def _within(current: Saga | None, steps: Processor, exchange: Exchange) ->
         return failure
     finally:
         exchange.saga = outer
-        if has_own_scope:
+        if current:
             exchange.scope, exchange.writes = scope, writes
     return None
