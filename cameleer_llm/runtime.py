@@ -1,13 +1,14 @@
 """Runs route files from Python."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from cameleer_llm.components import BUILT_IN
+from cameleer_llm.components.agents import step  # noqa: F401 (importing it registers the step)
 from cameleer_llm.config import load_config
 from cameleer_llm.core.uri import parse_uri
 from cameleer_llm.engine import Exchange, Processor
@@ -18,6 +19,9 @@ from cameleer_llm.engine.loader import Loader, route_files
 from cameleer_llm.engine.properties import Properties
 from cameleer_llm.engine.source import Problems
 from cameleer_llm.store import Store
+
+if TYPE_CHECKING:
+    from cameleer_llm.agent import Tool
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,8 @@ class Runtime:
     Entering raises one ConfigError that lists every mistake, and then nothing has started. Leaving
     waits for the work in progress.
 
-    `properties` override application.properties. `beans` are Python objects, by the names that routes use.
+    `properties` override application.properties. `beans` are Python objects, by the names that routes use,
+    and `tools` are `@tool` functions, which join the `ai-tool:` routes under their tags.
     `mocks` stand in for the endpoints whose scheme:path fits a pattern, such as "llm:*", and `replace_from`
     gives a route, by id, another source.
     """
@@ -46,6 +51,7 @@ class Runtime:
         profile: str | None = None,
         properties: Mapping[str, object] | None = None,
         beans: Mapping[str, object] | None = None,
+        tools: Iterable["Tool"] = (),
         mocks: Mapping[str, Processor] | None = None,
         replace_from: Mapping[str, str] | None = None,
     ) -> None:
@@ -53,6 +59,7 @@ class Runtime:
         store = store or settings.store_url
         self.engine = Engine(Properties(properties or {}), Store(store), settings)
         self.engine.beans.update(beans or {})
+        self.engine.python_tools += tools
         self._paths, self._profile = [Path(path) for path in paths], profile
         self._compiler = Compiler(Endpoints(self.engine, BUILT_IN, mocks or {}), Problems())
         self._loader: Loader | None = Loader(self._compiler, replace_from or {})
@@ -89,6 +96,13 @@ class Runtime:
             await self.engine.stop()
         finally:
             self._running = False
+
+    def tools(self, *tags: str) -> list["Tool"]:
+        """The tools with these tags, for a Python `Agent`. The runtime must be running when they are called."""
+        from cameleer_llm.components.agents.toolbox import Toolbox
+
+        self.load()
+        return list(self.engine.shared(Toolbox).for_model(tags).values())
 
     async def send(self, uri: str, body: Any = None, headers: Mapping[str, Any] | None = None) -> Message:
         """Sends a message and returns the reply, a streamed one joined. A failure is raised."""

@@ -9,7 +9,7 @@ from cameleer_llm.agent.loop import Listener
 from cameleer_llm.agent.options import LoopOptions
 from cameleer_llm.agent.outcomes import Pending, ToolOutput
 from cameleer_llm.agent.run import Run, RunError
-from cameleer_llm.agent.runner import Runner, as_context, by_name
+from cameleer_llm.agent.runner import Invocation, Runner, as_context, by_name, new_run_id
 from cameleer_llm.agent.streams import RunStream
 from cameleer_llm.agent.tools import Tool, tool
 from cameleer_llm.config import load_config
@@ -117,8 +117,9 @@ class Agent:
         if (stored := as_context(dict(context)) if context else {}) is None:
             raise RunError("context must be JSON, since it is stored. Live objects go in deps.")
         runner = await self._ready(output)
+        start = runner.start(messages, stored, self._settings, run_id, deps)
         return await runner.run(
-            messages, run_id=run_id, context=stored, settings=self._settings, deps=deps, listener=_listener
+            start, run_id or new_run_id(), run_id is not None, Invocation(deps, "", _listener)
         )
 
     def stream(self, prompt: Conversation, **arguments: Any) -> RunStream:
@@ -127,11 +128,11 @@ class Agent:
 
     async def resume(self, run_id: str, *, deps: Any = None, output: Any = None) -> Run:
         """Goes on with a run that waited, failed or was cut short, in this process or any other."""
-        return await (await self._ready(output)).resume(run_id, deps)
+        return await (await self._ready(output)).resume(run_id, Invocation(deps))
 
     async def rollback(self, run_id: str, *, deps: Any = None) -> Run:
         """Compensates the run's effects, newest first. `rolled_back` on the result says whether all are undone."""
-        return await (await self._ready(None)).rollback(run_id, deps)
+        return await (await self._ready(None)).resume(run_id, Invocation(deps), undo=True)
 
     async def pending(self) -> list[Pending]:
         """Every call in the store that waits for a person."""

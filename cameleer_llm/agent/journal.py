@@ -9,7 +9,7 @@ import msgspec
 from cameleer_llm.agent.envelope import Envelope, unrecorded_event
 from cameleer_llm.agent.leases import Lease, patience
 from cameleer_llm.agent.outcomes import Pending, digest
-from cameleer_llm.agent.run import Answered, Entry, RunConflict, RunError, Start, Transcript, Turn
+from cameleer_llm.agent.run import Answered, Entry, NoSuchRun, RunConflict, Start, Transcript, Turn
 from cameleer_llm.core.messages import ToolCall
 from cameleer_llm.core.request import to_json
 from cameleer_llm.store import StoreError, Transaction, audit, calls, runs
@@ -39,6 +39,7 @@ class Journal:
         self._envelope, self._store = envelope, envelope.store
         self._lease = Lease(envelope.store, "runs", envelope.lease)
         self._written = 0
+        self._retry_after = 0.0
         self._calls: list[ToolCall] = []
         self._writing = asyncio.Lock()
 
@@ -49,6 +50,35 @@ class Journal:
             if await self._store.run_unsynced(self._open, start, even_if_completed):
                 break
             await asyncio.sleep(pause)
+        self._opened()
+
+    async def open_if_due(self, retry_after: float) -> RunRow | None:
+        """For a server that goes on with a run in its caller's place. If it lets go, no one tries for a while."""
+
+        def take(tx: Transaction) -> RunRow | None:
+            row = runs.find(tx, self.run_id)
+            if row is None or row.due_at is None or row.due_at > tx.now:
+                return None
+            runs.take(tx, row, self._lease.owner, self._lease.seconds)
+            if row.status in ("running", "waiting"):
+                row.update(tx, owes_result=1)
+            return self._read(tx, row)
+
+        self._retry_after = retry_after
+        if row := await self._store.run_unsynced(take):
+            self._opened()
+        return row
+
+    async def delivered(self) -> None:
+        def settle(tx: Transaction) -> RunRow:
+            row = runs.held(tx, self.run_id, self._lease.owner)
+            row.update(tx, owes_result=0)
+            runs.finish(tx, row, row.status, row.error, self._envelope.retention)
+            return row
+
+        self.row = await self._store.run_unsynced(settle)
+
+    def _opened(self) -> None:
         self._written = len(self.transcript.entries)
         self._calls = self.transcript.turns[-1].message.tool_calls if self.transcript.turns else []
         if self.is_held:
@@ -58,7 +88,7 @@ class Journal:
         row = runs.find(tx, self.run_id)
         if row is None:
             if start is None:
-                raise RunError(
+                raise NoSuchRun(
                     f"There is no run '{self.run_id}'. One with no name and no effects is not kept."
                 )
             self.transcript = Transcript(start)
@@ -69,9 +99,13 @@ class Journal:
         needs_lease = row.status != "completed" or even_if_completed
         if needs_lease and not runs.take(tx, row, self._lease.owner, self._lease.seconds):
             return False
+        self._read(tx, row)
+        return True
+
+    def _read(self, tx: Transaction, row: RunRow) -> RunRow:
         self.row, self.caller, self.is_resumed = row, row.caller, True
         self.transcript = read_transcript(tx, row)
-        return True
+        return row
 
     def _begin(self, tx: Transaction) -> RunRow:
         start = self.transcript.start
@@ -80,7 +114,7 @@ class Journal:
         return row
 
     def _fingerprint(self, start: Start) -> str:
-        return digest(self.caller, start.messages, start.context)
+        return digest(self._step, self.caller, start.messages, start.context)
 
     @property
     def is_held(self) -> bool:
@@ -131,7 +165,7 @@ class Journal:
                 if len(self.transcript.entries) > self._written:
                     await self._write()
                 await self._store.run_unsynced(
-                    runs.let_go, self.run_id, self._lease.owner, self._envelope.retention
+                    runs.let_go, self.run_id, self._lease.owner, self._envelope.retention, self._retry_after
                 )
 
     async def _write(self, then: Callable[[Transaction, RunRow], None] | None = None) -> None:

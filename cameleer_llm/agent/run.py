@@ -18,6 +18,10 @@ class RunError(ValueError):
     """There is no such run, or it cannot be used in this way."""
 
 
+class NoSuchRun(RunError):
+    pass
+
+
 class RunConflict(RunError):
     """The name belongs to a run with another prompt or context."""
 
@@ -36,6 +40,8 @@ class Start(msgspec.Struct, omit_defaults=True):
     private: str = ""
     has_deps: bool = False
     tools: list[str] = []
+    chosen: Json = {}
+    """What a route's headers said of the model and the schema."""
 
 
 class Turn(msgspec.Struct, tag="turn", omit_defaults=True):
@@ -73,6 +79,8 @@ class Transcript:
         self.usage = NO_USAGE
         self.outcomes: list[Outcome] = []
         self.reprompts = 0
+        self.last_reply: Reply | None = None
+        """If it was made in this stretch."""
         self.open_calls: dict[int, ToolCall] = {}
         """The last turn's calls that have no result yet, by position."""
         self._answers: list[Answered] = []
@@ -81,6 +89,7 @@ class Transcript:
     def add_reply(self, reply: Reply) -> None:
         model = f"{reply.provider}/{reply.model}"
         turn = Turn(reply.message, reply.turn_id, reply.finish, reply.usage, model, reply.failed_attempts)
+        self.last_reply = reply
         self._unpriced.append((turn, reply))
         self.add(turn)
 

@@ -1,9 +1,9 @@
 """Starts, resumes and rolls back runs. `Agent` and the route steps are thin layers over it."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -41,6 +41,15 @@ def as_context(context: object) -> Json | None:
     return copy if isinstance(copy, dict) else None
 
 
+class Invocation(NamedTuple):
+    """What belongs to one stretch of a run, and is not stored with it."""
+
+    deps: Any = None
+    caller: str = ""
+    listener: Listener | None = None
+    on_effect: Callable[[], object] | None = None
+
+
 @dataclass(frozen=True)
 class Runner:
     model: Callee[Request, Reply]
@@ -52,54 +61,51 @@ class Runner:
     step: str | None = None
     """The route step that this is, by which a server finds it again."""
 
-    async def run(
+    def start(
         self,
         messages: list[Message],
-        *,
-        run_id: str | None,
         context: Json,
         settings: Json,
-        deps: Any = None,
-        caller: str = "",
-        listener: Listener | None = None,
-        unnamed_id: str | None = None,
-    ) -> Run:
-        """A run with a name is journaled from its start, and is resumed if it exists."""
-        if run_id is not None and not (0 < len(run_id) <= MAX_RUN_ID_CHARS and run_id.isprintable()):
+        name: str | None,
+        deps: Any,
+        chosen: Json | None = None,
+    ) -> Start:
+        if name is not None and not (0 < len(name) <= MAX_RUN_ID_CHARS and name.isprintable()):
             raise RunError(f"A run's name must be 1 to {MAX_RUN_ID_CHARS} printable characters.")
-        private = f"run {run_id}" if run_id else "" if deps is None else os.urandom(12).hex()
-        start = Start(messages, context, settings, private, deps is not None, list(self.tools))
-        journal = Journal(self.envelope, run_id or unnamed_id or new_run_id(), caller, self.step)
-        if run_id is None:
-            journal.transcript = Transcript(start)
-        else:
+        private = f"run {name}" if name else "" if deps is None else os.urandom(12).hex()
+        return Start(messages, context, settings, private, deps is not None, list(self.tools), chosen or {})
+
+    async def run(self, start: Start, run_id: str, is_named: bool, invocation: Invocation) -> Run:
+        """A run with a name is journaled from its start, and is resumed if it exists."""
+        journal = Journal(self.envelope, run_id, invocation.caller, self.step)
+        if is_named:
             await journal.open(start)
-        return await self.go_on(journal, deps, listener)
+        else:
+            journal.transcript = Transcript(start)
+        return await self.go_on(journal, invocation)
 
-    async def resume(self, run_id: str, deps: Any = None, listener: Listener | None = None) -> Run:
+    async def resume(self, run_id: str, invocation: Invocation, *, undo: bool = False) -> Run:
         journal = Journal(self.envelope, run_id)
-        await journal.open(None)
-        return await self.go_on(journal, deps, listener)
+        await journal.open(None, even_if_completed=undo)
+        return await self.go_on(journal, invocation, undo=undo)
 
-    async def rollback(self, run_id: str, deps: Any = None) -> Run:
-        journal = Journal(self.envelope, run_id)
-        await journal.open(None, even_if_completed=True)
-        return await self.go_on(journal, deps, None, undo=True)
+    async def go_on(self, journal: Journal, invocation: Invocation, *, undo: bool = False) -> Run:
+        async def before_effect() -> str:
+            if invocation.on_effect:
+                invocation.on_effect()
+            return await journal.before_effect()
 
-    async def go_on(
-        self, journal: Journal, deps: Any, listener: Listener | None, *, undo: bool = False
-    ) -> Run:
         try:
-            row, start = journal.row, journal.transcript.start
+            row, start, listener = journal.row, journal.transcript.start, invocation.listener
             if row and row.status == "completed" and not undo:
                 run = completed(row.id, journal.transcript, self.output)
                 if listener and run.text:
                     await listener([TextDelta(run.text)])
                 return run
             if journal.is_resumed:
-                self._check_fit(journal, deps)
+                self._check_fit(journal, invocation.deps)
             origin = Origin(
-                journal.caller, start.context, deps, start.private, journal.run_id, journal.before_effect
+                journal.caller, start.context, invocation.deps, start.private, journal.run_id, before_effect
             )
             if undo or (row and row.rolled_back):
                 return await roll_back(self.envelope, journal, self.tools, origin)
@@ -116,7 +122,7 @@ class Runner:
                 raise RunError(
                     f"The run '{journal.run_id}' is in a call to {call.name}, which this agent lacks."
                 )
-        if start.has_deps and deps is None and self.step is None:
+        if start.has_deps and deps is None and journal.row and journal.row.step is None:
             raise RunError(
                 f"The run '{journal.run_id}' was started with deps, which are not stored. Pass them again."
             )

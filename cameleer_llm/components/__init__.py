@@ -22,6 +22,7 @@ BUILT_IN = {
             "timer",
         )
     },
+    "ai-tool": "cameleer_llm.components.agents.route_tool:component",
     "https": "cameleer_llm.components.http:component",
     "platform-http": "cameleer_llm.components.rest:platform_http",
     "rest": "cameleer_llm.components.rest:rest",

@@ -164,7 +164,8 @@ class HttpProducer:
         if body is not None and with_body.get(method, True):
             payload = to_bytes(body)
             headers["Content-Type"] = wire.content_type(exchange, payload)
-        exchange.unit.has_effects |= method not in _READS
+        if method not in _READS:
+            exchange.begin_effect()
         shown = f"{url.origin()}{url.raw_path}"  # The query may hold a key.
         response, content = await self._request(method, url, headers, payload, shown)
         reply = wire.decoded(content, response.headers.get("Content-Type", ""))

@@ -179,13 +179,16 @@ class Compiler:
             compute = parser.expression(node.text)
         return _evaluator(Compiled(compute), parser, None)
 
+    def parameters(self, node: Node) -> dict[str, str]:
+        return dict(_flatten(node["parameters"]))
+
     def uri_text(self, node: Node) -> tuple[str, dict[str, str]]:
         """The `uri` of a node, with a path that was given as a parameter, and the other `parameters`."""
         node = node.spelled_out("uri")
         text = node.require("uri").text.strip()
         if Problems.UNKNOWN in text:
             raise ConfigError(text)
-        parameters = dict(_flatten(node["parameters"]))
+        parameters = self.parameters(node)
         scheme, _, path = text.partition(":")
         if not path and parameters and "${" not in scheme:
             names = self.endpoints.component(scheme).path.split(":")
@@ -199,7 +202,9 @@ class Compiler:
         uri = parse_uri(text)
         if "${" in uri.path:
             raise ConfigError(f"'{uri}' has ${{...}} in its path, which only 'toD' fills in.")
-        return Target(uri._replace(options=uri.options | parameters), node.place.file.parent)
+        return Target(
+            uri._replace(options=uri.options | parameters), node.place.file.parent, route=self.route_name
+        )
 
     def producer(self, node: Node) -> Processor:
         """For a URI written as a string, or as `uri` with `parameters`."""

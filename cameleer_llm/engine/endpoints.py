@@ -60,8 +60,8 @@ class Component:
     options: type[Options] = Options
     """For the reference tables."""
     read_only: bool = False
-    """A caller who hangs up may cancel a call. If only some calls have effects, those set
-    `exchange.unit.has_effects` before they start."""
+    """A caller who hangs up may cancel a call. If only some calls have effects, those call
+    `exchange.begin_effect()` before they start."""
     internal: bool = False
     """It hands the message on or looks at it, and brings in no one else's data."""
 
@@ -74,6 +74,8 @@ class Target(NamedTuple):
     """The route file's folder."""
     data: frozenset[str] = frozenset()
     """The option values that message data went into. Nothing may interpret them further."""
+    route: str = ""
+    """The name of the first route that uses it."""
 
 
 @dataclass(eq=False)
@@ -82,6 +84,7 @@ class Endpoint:
     """The scheme, the path and the endpoint's own options, as text."""
     folder: Path
     data: frozenset[str]
+    route: str
     registry: "Endpoints"
     is_dynamic: bool = False
     """It was built for a message, not at load."""
@@ -252,7 +255,8 @@ class Endpoints:
             return call
 
         async def send(exchange: Exchange) -> None:
-            exchange.unit.has_effects |= not component.read_only
+            if not component.read_only:
+                exchange.begin_effect()
             await call(exchange)
             exchange.unit.root.has_outside_data |= not component.internal
             exchange.adopt_stream()

@@ -24,7 +24,10 @@ class Unit:
     Each branch of a split or multicast has a unit of its own, under the same root.
     """
 
-    __slots__ = ("_endings", "_has_effects", "_root", "dead_lettered", "has_outside_data")
+    __slots__ = (
+        "_endings", "_has_effects", "_id", "_root", "caller", "dead_lettered", "has_lasting_effects",
+        "has_outside_data", "request_key", "visited",
+    )  # fmt: skip
 
     def __init__(self, parent: "Unit | None" = None) -> None:
         self._root: Unit | None = parent and parent.root
@@ -33,6 +36,20 @@ class Unit:
         self.has_outside_data = False
         """On the root. Once true, invalid data is no longer sure to be the caller's fault."""
         self.dead_lettered = False
+        self.has_lasting_effects = False
+        """On the root. Something may have changed that no saga has undone."""
+        self.caller = ""
+        """On the root. The name of the key that the request came with."""
+        self.request_key: str | None = None
+        """On the root. The request's Idempotency-Key."""
+        self.visited: frozenset[str] = frozenset()
+        """On the root. The runs that its steps have begun."""
+        self._id = ""
+
+    @property
+    def id(self) -> str:
+        self._id = self._id or uuid.uuid4().hex
+        return self._id
 
     @property
     def root(self) -> "Unit":
@@ -101,7 +118,7 @@ class TextStream:
 
 class Exchange:
     __slots__ = (
-        "_id", "body", "claims", "depth", "exhausted", "expects_reply", "handling", "headers", "original",
+        "_id", "body", "claims", "depth", "exhausted", "expects_reply", "handling", "headers", "original", "place",
         "properties", "received", "received_body", "route_id", "saga", "scope", "stopped", "unit",
         "variables", "writes",
     )  # fmt: skip
@@ -136,6 +153,8 @@ class Exchange:
         self.scope: str | None = None
         """Names the saga or tool call that it is inside, for `next_write`."""
         self.writes = 0
+        self.place = ""
+        """Which branch of which branch it is."""
         self._id = ""
 
     @property
@@ -183,6 +202,16 @@ class Exchange:
         self.headers.update(accepted)
         self.received = {**self.received, **{name.lower(): value for name, value in accepted}}
 
+    def begin_effect(self) -> None:
+        """Call it just before changing anything outside the exchange."""
+        self.unit.has_effects = True
+        self.unit.root.has_lasting_effects |= self.saga is None
+
+    def next_place(self) -> str:
+        """Names this point of the exchange's way. A redelivered step comes to the same places again."""
+        self.writes += 1
+        return f"{self.place}.{self.writes}"
+
     def next_write(self) -> str | None:
         """A name for the next effect in this scope. A redelivered step gets the same names again."""
         if self.scope is None:
@@ -197,12 +226,14 @@ class Exchange:
         copy.route_id, copy.depth, copy.original = self.route_id, self.depth, self.original
         copy.handling, copy.expects_reply = self.handling, self.expects_reply
         copy.saga, copy.claims, copy.scope, copy.writes = self.saga, self.claims, self.scope, self.writes
+        copy.place = self.place
         return copy
 
     def branch(self) -> "Exchange":
         """A copy that this exchange waits for."""
         copy = self.snapshot()
-        copy.scope, copy.writes = self.next_write(), 0
+        copy.place, copy.writes = self.next_place(), 0
+        copy.scope = self.scope and f"{self.scope}.{self.writes}"
         return copy
 
     async def detach(self) -> "Exchange":
@@ -210,7 +241,8 @@ class Exchange:
         await self.read_body()
         copy = self.branch()
         copy.unit, copy.saga, copy.claims, copy.original = Unit(), None, (), None
-        copy.expects_reply = False
+        copy.expects_reply, copy.unit.caller = False, self.unit.root.caller
+        self.unit.root.has_lasting_effects = True  # There is no telling what it will do.
         return copy
 
     def adopt_result(self, result: "Exchange") -> None:

@@ -33,6 +33,7 @@ class Engine:
         self.properties = properties
         self.store = store
         self.routes: dict[str, Route] = {}
+        self.python_tools: list[Any] = []
         self.beans: dict[str, Any] = {}
         self.variables: dict[str, Any] = {}
         """The global:, route: and group: variables."""

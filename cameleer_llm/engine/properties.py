@@ -44,9 +44,16 @@ class SagaSettings(Options, frozen=True):
     retry_delay: Annotated[Duration, "Time between those rounds."] = Duration(5)
 
 
+class AgentSettings(Options, frozen=True):
+    tools: Annotated[tuple[str, ...], "Python modules whose `@tool` functions the routes may use."] = ()
+    lease: Annotated[Duration, "How long a dead worker holds up its runs and calls."] = Duration(30)
+    retention: Annotated[Duration, "How long a finished run is kept."] = Duration(30 * 86400)
+
+
 SETTINGS: dict[str, type[Options]] = {
     "camel.main.": MainSettings,
     "camel.server.": ServerSettings,
+    "camel.agent.": AgentSettings,
     "camel.saga.": SagaSettings,
 }
 # camel.jbang.* tells Camel's launcher what to download and package, and has no bearing on a running route.

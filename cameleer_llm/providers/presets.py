@@ -106,7 +106,7 @@ class Presets:
         fields: Json = {}
         for layer in layers:
             if re.fullmatch(layer.get("if_api", ".*"), api) and re.search(layer.get("if_model", ""), model):
-                fields |= layer
+                fields |= layer | {"headers": fields.get("headers", {}) | layer.get("headers", {})}
         return msgspec.convert(fields, Preset)
 
 

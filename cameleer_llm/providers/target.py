@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import msgspec
 
@@ -82,11 +82,7 @@ def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any
 def read_endpoint(name: str) -> Endpoint:
     if not isinstance(name, str):
         raise ConfigError(f"A model's name is text, such as openai/gpt-5.6, not {type(name).__name__}.")
-    name = name.strip()
-    if short := _SHORT_NAME.fullmatch(name):
-        written = parse_uri(f"llm:?{short[3] or ''}").options
-        options = read_options(ModelOptions, written, in_uri=True)
-        return Endpoint(None, options | {"provider": short[1], "model": short[2]})
+    name = as_uri(name)
     if ":" not in name.partition("?")[0]:
         shown = name.partition("?")[0]
         example = shown if re.fullmatch(r"[\w.-]+", shown) else "gpt-5.6"
@@ -95,11 +91,20 @@ def read_endpoint(name: str) -> Endpoint:
     return endpoint_for(scheme, operation).under(read_options(ModelOptions, written, in_uri=True))
 
 
+def as_uri(name: str) -> str:
+    """A short name as the URI that means the same: an `llm:` with no operation asks for the provider's best."""
+    if (short := _SHORT_NAME.fullmatch(name.strip())) is None:
+        return name
+    return f"llm:?provider={short[1]}&model={quote(short[2], safe='')}&{short[3] or ''}"
+
+
 def endpoint_for(scheme: str, operation: str) -> Endpoint:
     if scheme not in OPERATIONS:
         raise ConfigError(
             f"Unknown model scheme '{scheme}'. {suggest(scheme, OPERATIONS)} Or write provider/model."
         )
+    if scheme == "llm" and not operation:
+        return Endpoint(None, {})
     if operation not in OPERATIONS[scheme]:
         raise ConfigError(
             f"Unknown operation '{operation}' for {scheme}. {suggest(operation, OPERATIONS[scheme])}"

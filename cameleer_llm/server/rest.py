@@ -103,6 +103,7 @@ class Handler:
         payload = await self._read(request)
         exchange = Exchange(wire.decoded(payload, media_type))
         exchange.expects_reply, exchange.received_body = True, payload
+        exchange.unit.request_key = request.headers.get("idempotency-key")
         query = request.scope["query_string"].decode("latin-1")
         parameters = _parameters(query)
         if "urlencoded" in media_type and _FORM.fullmatch(payload):

@@ -76,11 +76,11 @@ def finish(tx: Transaction, run: RunRow, status: RunStatus, error: str | None, r
     run.update(tx, status=status, error=error, owner=None, due_at=due_at, expires_at=tx.now + retention)
 
 
-def let_go(tx: Transaction, run_id: str, owner: str, retention: float) -> None:
+def let_go(tx: Transaction, run_id: str, owner: str, retention: float, pause: float) -> None:
     """For a worker that stops before the run does. No one then has to wait out its lease."""
     if run := RunRow.first(tx, "id = ? AND owner = ?", run_id, owner):
         is_over = run.status in ("completed", "failed")
-        run.update(tx, owner=None, due_at=tx.now, expires_at=tx.now + retention if is_over else None)
+        run.update(tx, owner=None, due_at=tx.now + pause, expires_at=tx.now + retention if is_over else None)
 
 
 def park(tx: Transaction, run: RunRow, *, can_go_on: bool) -> None:

@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.model_options import ModelOptions
-from cameleer_llm.core.options import plain_name, read_options
+from cameleer_llm.core.options import Duration, Secret, plain_name, read_options
 from cameleer_llm.core.usage import listed_rates
 from cameleer_llm.engine import Endpoint
 from cameleer_llm.model import Model
@@ -20,7 +20,8 @@ MAX_MODELS_BY_HEADER = 32
 
 _WHOSE_ACCOUNT = ("provider", "base_url", "api_key", "additional_header", "api_format")
 _UNSUPPORTED = {
-    r"tags|.*tool(execution|iterations|timeout)|maxagentictokens|.*strategy|mcp.*": "it runs no tools.",
+    r"paralleltooltimeout": "give each tool a timeout of its own.",
+    r"mcp(reconnect|toolrefresh|protocolversions)": "tools are listed once, and reconnecting is automatic.",
     r"ssl.*": "name your authority in SSL_CERT_FILE.",
     r"oauthprofile|background": "calls are made with a key, and wait for their answer.",
 }
@@ -58,14 +59,42 @@ class RouteModelOptions(ModelOptions, frozen=True):
     ] = ()
     file_search_vector_store_ids: Annotated[tuple[str, ...], "Responses: the stores for `file_search`."] = ()
     hosted_mcp_tools: Annotated[Any, "Responses: a JSON list of MCP servers for the provider to call."] = None
+    tags: Annotated[tuple[str, ...], "Run the tool loop, with the tools that have these tags."] = ()
+    agent: Annotated[bool, "Run the tool loop even with no tags, as the `agent` step does."] = False
+    agent_id: Annotated[
+        str | None, "The step's name in the store; by default from its route and its place."
+    ] = None
+    run_id: Annotated[str | None, "Simple text that names the run."] = None
+    on_complete: Annotated[str | None, "An endpoint for the result of a run that had to wait."] = None
+    max_turns: Annotated[int | None, "Most model turns in a run; by default 50.", Meta(ge=1)] = None
+    max_tool_iterations: Annotated[int, "Camel's limit: one less than `maxTurns`.", Meta(ge=0)] = 0
+    max_agentic_tokens: Annotated[int, "Most tokens in a run; 0 is no limit.", Meta(ge=0)] = 0
+    max_cost: Annotated[float | None, "Most US dollars in a run.", Meta(gt=0)] = None
+    max_time: Annotated[Duration | None, "Most time in each stretch of a run."] = None
+    output_retries: Annotated[int, "Times that a run asks again for an answer that fits.", Meta(ge=0)] = 2
+    parallel_tool_execution: Annotated[bool | None, "Run a turn's calls at once. On in the `agent` step."] = (
+        None
+    )
+    auto_tool_execution: Annotated[bool, "If false, no tool runs, and the model's calls are the body."] = True
+    tool_execution_error_strategy: Annotated[
+        Literal["repromptModel"], "A tool's error goes to the model."
+    ] = "repromptModel"
+    hallucinated_tool_name_strategy: Annotated[Literal["repromptModel"], "So does an unknown tool."] = (
+        "repromptModel"
+    )
+    mcp_server: Annotated[
+        dict[str, Secret],
+        "Outside tools: `mcpServer.NAME.url`, or `.command` and `.args`; `.toolNames` picks some.",
+    ] = {}  # noqa: RUF012
+    mcp_timeout: Annotated[float, "Seconds that a call to such a server may take.", Meta(gt=0)] = 20
 
 
 class ModelEndpoint:
     def __init__(self, endpoint: Endpoint) -> None:
         values = _over_defaults(_read(endpoint.uri.options), _read(endpoint.defaults), endpoint.uri.scheme)
-        for name in ("fallback_models", "output_class"):
+        for name in ("fallback_models", "output_class", "tags", "mcp_server"):
             if any(
-                plain_name(k) == plain_name(name) and v in endpoint.data
+                plain_name(k.partition(".")[0]) == plain_name(name) and v in endpoint.data
                 for k, v in endpoint.uri.options.items()
             ):
                 raise ConfigError(f"Message data cannot set {name}.")

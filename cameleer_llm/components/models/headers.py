@@ -19,7 +19,11 @@ def report(exchange: Exchange, result: Result, more: Mapping[str, object]) -> No
         "CamelAiProvider": result.provider,
         "CamelAiSource": result.source,
     }
-    for name, value in {**common, **more}.items():
+    set_headers(exchange, {**common, **more})
+
+
+def set_headers(exchange: Exchange, headers: Mapping[str, object]) -> None:
+    for name, value in headers.items():
         if value is None:
             exchange.headers.popall(name, None)  # An earlier call's value must not pass for this one's.
         else:

@@ -109,7 +109,7 @@ def throw_exception(node: Node, options: ThrowOptions, compiler: Compiler) -> Pr
 
     async def run(exchange: Exchange) -> None:
         text = to_text(await message(exchange))
-        raise RouteError(kind, text) if isinstance(kind, str) else kind(text)
+        raise RouteError(kind, text, is_thrown=True) if isinstance(kind, str) else kind(text)
 
     return run
 

@@ -90,12 +90,15 @@ def saga(node: Node, options: SagaOptions, compiler: Compiler) -> Processor:
             if exchange.failure_handled:
                 log.warning("The saga at %s is not undone: its failure was handled inside it", node.place)
             current.status = "compensating" if failure else "completing"
+            root, can_undo = exchange.unit.root, all(each.compensation for each in current.steps)
+            root.has_lasting_effects |= not (failure and can_undo)
             try:
                 if not await coordinator.settle(current, has_caller=True) and failure:
                     # Not raised from the failure: a doCatch for that would report that nothing changed.
                     message = f"Saga {current.id} failed ({describe(failure)}) and is not undone yet."
                     raise RouteError("RuntimeCamelException", message, status=502)
             except (RouteError, StoreError) as unsettled:
+                root.has_lasting_effects = True
                 exchange.exhausted = unsettled  # Redelivery would start a second saga on top of it.
                 raise
         for claim in exchange.claims:

@@ -1,0 +1,101 @@
+"""Goes on with runs that a route left behind: when a call is decided, or when their worker has died."""
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING
+
+from cameleer_llm.agent.journal import Journal
+from cameleer_llm.agent.runner import Invocation
+from cameleer_llm.components.agents.state import exchange_for
+from cameleer_llm.components.agents.toolbox import Toolbox
+from cameleer_llm.engine.errors import describe
+from cameleer_llm.engine.lifecycle import Engine
+from cameleer_llm.store import StoreError, runs
+
+if TYPE_CHECKING:
+    from cameleer_llm.components.agents.tool_step import ToolStep
+
+log = logging.getLogger("cameleer")
+
+LOOK_EVERY_SECONDS = 0.25
+RETRY_SECONDS = 30
+MAX_RESUMING = 100
+
+
+class Resumer:
+    def __init__(self, engine: Engine) -> None:
+        self.steps: dict[str, ToolStep] = {}
+        self._engine, self._envelope = engine, engine.shared(Toolbox).envelope
+        self._resuming: set[str] = set()
+        engine.add_source(self._watch)
+
+    async def _watch(self) -> None:
+        store = self._engine.store
+        while True:
+            try:
+                room = MAX_RESUMING - len(self._resuming)
+                due = (
+                    await store.run_unsynced(runs.due, list(self.steps), room)
+                    if self.steps and store.exists
+                    else []
+                )
+            except StoreError as error:
+                log.error("Waiting runs cannot be looked up: %s", error)
+                await asyncio.sleep(5)
+                continue
+            for row in due:
+                if row.id not in self._resuming and (step := self.steps.get(row.step or "")):
+                    self._resuming.add(row.id)
+                    self._engine.spawn(self._go_on(row.id, step))
+            await asyncio.sleep(LOOK_EVERY_SECONDS)
+
+    async def _go_on(self, run_id: str, step: "ToolStep") -> None:
+        try:
+            while await self._advance(Journal(self._envelope, run_id), step):
+                pass
+        except Exception as error:
+            log.error("Run %s will be tried again in %d s: %s", run_id, RETRY_SECONDS, describe(error))
+        finally:
+            self._resuming.discard(run_id)
+
+    async def _advance(self, journal: Journal, step: "ToolStep") -> bool:
+        """Takes one step, if the run is still due: to its next stop, or its result to `onComplete`."""
+        if (row := await journal.open_if_due(RETRY_SECONDS)) is None:
+            return False
+        if row.status in ("running", "waiting"):
+            try:
+                runner = step.runner(journal.transcript.start.chosen)
+            except BaseException:
+                journal.release()
+                raise
+            run = await runner.go_on(journal, Invocation())
+            log.log(
+                logging.ERROR if run.error else logging.INFO,
+                "Run %s is %s. %s",
+                run.id,
+                run.status,
+                run.error or "",
+            )
+            return True
+        try:
+            if row.owes_result and step.on_complete:
+                await self._deliver(journal, step, row)
+            await journal.delivered()
+        finally:
+            journal.release()
+        return False
+
+    async def _deliver(self, journal: Journal, step: "ToolStep", row: runs.RunRow) -> None:
+        assert step.on_complete
+        transcript = journal.transcript
+        # At least once, so its HTTP writes carry a key that stays the same.
+        exchange = exchange_for(
+            transcript.start.context, row.caller, f"{row.id}.{row.status}.{len(transcript.entries)}"
+        )
+        exchange.headers.update(CamelAiRunId=row.id, CamelAiRunStatus=row.status)
+        output = step.runner(transcript.start.chosen).output
+        is_answer = row.status == "completed"
+        exchange.body = (
+            row.error if not is_answer else output.json_in(transcript.text) if output else transcript.text
+        )
+        await self._engine.run(step.on_complete, exchange)

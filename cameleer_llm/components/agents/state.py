@@ -1,0 +1,61 @@
+"""An exchange's variables and own properties, carried to a run's tools as its context."""
+
+from typing import Any, NamedTuple
+
+from cameleer_llm.agent.runner import as_context
+from cameleer_llm.agent.tools import ToolContext
+from cameleer_llm.core.messages import Json
+from cameleer_llm.engine import Exchange
+
+PROPERTIES = "exchangeProperty"
+"""The context holds the variables by name, and the properties under this one."""
+
+
+class LiveState(NamedTuple):
+    """What is not JSON. It makes the run a scope of its own, and does not survive a restart."""
+
+    variables: dict[str, Any]
+    properties: dict[str, Any]
+
+
+def state_of(exchange: Exchange, left_out: str) -> tuple[Json, LiveState | None]:
+    own = {k: v for k, v in exchange.properties.items() if not k.startswith("Camel") and k != left_out}
+    variables, live_variables = _split(exchange.variables)
+    properties, live_properties = _split(own)
+    context = variables | {PROPERTIES: properties} if properties else variables
+    return context, LiveState(live_variables, live_properties) if live_variables or live_properties else None
+
+
+def _split(values: dict[str, Any]) -> tuple[Json, dict[str, Any]]:
+    stored: Json = {}
+    live = {}
+    for name, value in values.items():
+        if (copy := as_context({name: value})) and copy[name] == value:
+            stored |= copy
+        else:
+            live[name] = value
+    return stored, live
+
+
+def exchange_for(context: Json, caller: str, scope: str, deps: object = None) -> Exchange:
+    """A new exchange with that state. The caller's headers are not part of it."""
+    exchange = Exchange()
+    exchange.variables = dict(context)
+    exchange.properties = dict(exchange.variables.pop(PROPERTIES, None) or {})
+    if isinstance(deps, LiveState):
+        exchange.variables |= deps.variables
+        exchange.properties |= deps.properties
+    exchange.expects_reply, exchange.scope, exchange.unit.caller = True, scope, caller
+    return exchange
+
+
+def exchange_for_call(arguments: Json, call: ToolContext) -> Exchange:
+    exchange = exchange_for(call.context, call.caller, call.idempotency_key, call.deps)
+    # As data from outside: they cannot be Camel's own headers, and go to no back end unasked.
+    exchange.receive(
+        (k, v) for k, v in arguments.items() if not k.lower().startswith(("camel", "org.apache.camel."))
+    )
+    exchange.set_header("CamelAiToolCallId", call.idempotency_key)
+    if call.run_id:
+        exchange.set_header("CamelAiToolConversationId", call.run_id)
+    return exchange

@@ -1,0 +1,163 @@
+"""The tool loop as a route step."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from cameleer_llm.agent.facade import ToolSource
+from cameleer_llm.agent.loop import Listener
+from cameleer_llm.agent.options import LoopOptions
+from cameleer_llm.agent.outcomes import digest
+from cameleer_llm.agent.run import LimitReached, NoSuchRun, Run, RunConflict, RunError
+from cameleer_llm.agent.runner import Invocation, Runner, by_name
+from cameleer_llm.agent.tools import Tool
+from cameleer_llm.components.agents.resumer import Resumer
+from cameleer_llm.components.agents.state import state_of
+from cameleer_llm.components.agents.toolbox import Toolbox
+from cameleer_llm.components.models.endpoint import ModelEndpoint
+from cameleer_llm.components.models.prompts import Question, output_named
+from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.core.messages import Json
+from cameleer_llm.core.model_options import CallOptions
+from cameleer_llm.core.options import read_options
+from cameleer_llm.engine import Endpoint, Exchange
+from cameleer_llm.engine.errors import RouteError
+from cameleer_llm.engine.lifecycle import Engine
+
+
+def _steps_seen(engine: Engine) -> Counter[str]:
+    return Counter()
+
+
+class ToolStep:
+    def __init__(self, models: ModelEndpoint, endpoint: Endpoint, builtin_tools: list[Json]) -> None:
+        self._models, self._options, self._engine = models, models.options, endpoint.engine
+        self._builtin_tools = builtin_tools
+        self._toolbox = endpoint.engine.shared(Toolbox)
+        self._run_id = endpoint.template(self._options.run_id) if self._options.run_id else None
+        self.on_complete = endpoint.resolve(self._options.on_complete) if self._options.on_complete else None
+        self.name = self._options.agent_id or _stable_name(endpoint)
+        self.tools: dict[str, Tool] = {}
+        self._loop_options = _loop_options(models)
+        self._servers = _mcp_servers(self._options.mcp_server, self._options.mcp_timeout)
+        endpoint.after_load(self._find_tools)
+        endpoint.on_start(self._connect)
+        endpoint.on_stop(self._disconnect)
+        self._resumer = endpoint.engine.shared(Resumer)
+        if self._options.agent_id and not endpoint.is_dynamic:
+            if endpoint.engine.shared(_steps_seen)[self.name]:
+                raise ConfigError(f"There is already an agent '{self.name}'.")
+            endpoint.engine.shared(_steps_seen)[self.name] += 1
+
+    def _find_tools(self) -> None:
+        self.tools = self.tools or self._toolbox.for_model(self._options.tags)
+
+    async def _connect(self) -> None:
+        found = [tool for server in self._servers for tool in await server.connect()]
+        self.tools = by_name([*self.tools.values(), *found])
+        self._resumer.steps[self.name] = self
+
+    async def _disconnect(self) -> None:
+        self._resumer.steps.pop(self.name, None)
+        for server in self._servers:
+            await server.aclose()
+
+    def runner(self, chosen: Json) -> Runner:
+        """`chosen` holds what headers said of the model and the schema. It is stored with the run."""
+        options = self._options
+        model = self._models.model(chosen.get("model"), "CamelOpenAIModel")
+        output = output_named(chosen.get("schema"), chosen.get("class")) or output_named(
+            options.json_schema, options.output_class
+        )
+        envelope = self._toolbox.envelope
+        return Runner(
+            model.pipeline.chat,
+            self.tools,
+            self._loop_options,
+            envelope,
+            output,
+            self._builtin_tools,
+            self.name,
+        )
+
+    async def run(self, exchange: Exchange, question: Question, listener: Listener | None) -> Run:
+        """Gives a run that is completed or waiting. A failure is raised, for the route's error handler."""
+        context, live = state_of(exchange, left_out=self._options.conversation_history_property)
+        unit, place = exchange.unit.root, exchange.next_place()
+        invocation = Invocation(live, unit.caller, listener, exchange.begin_effect)
+        runner, name = self.runner(question.chosen), await self._name_of_run(exchange, place)
+        unit.has_effects |= name is not None  # A server would go on with it anyway.
+        # A redelivered step comes to the same place with the same question, and so finds its run again.
+        own_id = f"run_{digest(exchange.scope or unit.id, self.name, place, question.messages, context)[:24]}"
+        try:
+            run = None if name else await self._redelivered(runner, own_id, exchange, invocation)
+            if run is None:
+                settings = read_options(CallOptions, question.settings, in_uri=False)
+                start = runner.start(question.messages, context, settings, name, live, question.chosen)
+                run = await runner.run(start, name or own_id, name is not None, invocation)
+        except RunError as error:
+            raise RouteError(
+                "IllegalStateException", str(error), status=409 if isinstance(error, RunConflict) else 400
+            ) from None
+        if run.status != "failed":
+            return run
+        exchange.set_header("CamelAiRunId", run.id)
+        if run.exception is None or isinstance(run.exception, LimitReached):
+            raise RouteError("IllegalStateException", run.error or "")
+        raise run.exception
+
+    async def _name_of_run(self, exchange: Exchange, place: str) -> str | None:
+        unit = exchange.unit.root
+        if self._run_id:
+            if not (name := await self._run_id(exchange)):
+                raise RouteError("CamelExchangeException", "The agent's runId is empty.", status=400)
+        elif unit.request_key:
+            name = unit.request_key + ("" if place == ".1" else place)
+        else:
+            return None
+        return f"{unit.caller}:{name}" if unit.caller else name
+
+    async def _redelivered(
+        self, runner: Runner, run_id: str, exchange: Exchange, invocation: Invocation
+    ) -> Run | None:
+        unit = exchange.unit.root
+        # Inside a tool call or a saga, an earlier process may have been here.
+        may_exist = run_id in unit.visited or exchange.scope is not None
+        unit.visited |= {run_id}
+        if not (may_exist and self._engine.store.exists):
+            return None
+        try:
+            return await runner.resume(run_id, invocation)
+        except NoSuchRun:
+            return None
+
+
+def _stable_name(endpoint: Endpoint) -> str:
+    if endpoint.is_dynamic or not endpoint.route:
+        return f"{endpoint.uri.address}#{digest(endpoint.uri.options)[:8]}"
+    seen = endpoint.engine.shared(_steps_seen)
+    seen[f"{endpoint.route}#"] += 1
+    return f"{endpoint.route}#{seen[f'{endpoint.route}#']}"
+
+
+def _loop_options(models: ModelEndpoint) -> LoopOptions:
+    options = models.options
+    rounds = options.max_tool_iterations
+    parallel = options.agent if options.parallel_tool_execution is None else options.parallel_tool_execution
+    return LoopOptions(
+        max_turns=options.max_turns or (rounds + 1 if rounds else LoopOptions().max_turns),
+        max_total_tokens=options.max_agentic_tokens or None,
+        max_cost=options.max_cost,
+        max_time=options.max_time,
+        output_retries=options.output_retries,
+        max_history_messages=options.max_history_messages,
+        max_history_tokens=options.max_history_tokens,
+        parallel_tools=parallel,
+    )
+
+
+def _mcp_servers(written: Mapping[str, str], timeout: float) -> list[ToolSource]:
+    if not written:
+        return []
+    from cameleer_llm.components.agents.mcp_servers import servers_named
+
+    return servers_named(written, timeout)
