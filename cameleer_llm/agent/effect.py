@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from cameleer_llm.agent.leases import Lease
 from cameleer_llm.agent.outcomes import ToolOutput
 from cameleer_llm.agent.tools import Action, Tool, ToolContext, ToolError
 from cameleer_llm.core.messages import Json
 from cameleer_llm.store import Store, StoreError, calls
 from cameleer_llm.store.calls import CallRow, CallStatus
 from cameleer_llm.store.database import LeaseLost
+from cameleer_llm.store.leases import Lease
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from cameleer_llm.agent.effect import Effect
-from cameleer_llm.agent.leases import Lease, alive, patience
 from cameleer_llm.agent.outcomes import Outcome, Pending, ToolOutput, digest
 from cameleer_llm.agent.signature import InvalidArguments
 from cameleer_llm.agent.tools import Tool, ToolContext, ToolError
@@ -17,6 +16,7 @@ from cameleer_llm.core.messages import Json
 from cameleer_llm.core.request import to_json
 from cameleer_llm.store import Store, StoreError, audit, calls, runs
 from cameleer_llm.store.calls import CallRow, Claimant, Verdict
+from cameleer_llm.store.leases import Lease, alive, extending, patience
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +113,7 @@ class Envelope:
         self.expire_now_and_then()
 
         async def attempt() -> Outcome | None:
-            lease = Lease(self.store, "calls", self.lease)
+            lease = Lease(self.store, extending("calls"), self.lease)
             can_recover = tool.idempotent or tool.read_only or tool.reconcile is not None
             alive.add(lease.owner)
             try:

@@ -7,12 +7,12 @@ from contextlib import suppress
 import msgspec
 
 from cameleer_llm.agent.envelope import Envelope, unrecorded_event
-from cameleer_llm.agent.leases import Lease, patience
 from cameleer_llm.agent.outcomes import Pending, digest
 from cameleer_llm.agent.run import Answered, Entry, NoSuchRun, RunConflict, Start, Transcript, Turn
 from cameleer_llm.core.messages import ToolCall
 from cameleer_llm.core.request import to_json
 from cameleer_llm.store import StoreError, Transaction, audit, calls, runs
+from cameleer_llm.store.leases import Lease, extending, patience
 from cameleer_llm.store.runs import RunRow, RunStatus
 
 _decode_entry = msgspec.json.Decoder(Entry).decode
@@ -37,7 +37,7 @@ class Journal:
         """None until the run is in the store."""
         self.is_resumed = False
         self._envelope, self._store = envelope, envelope.store
-        self._lease = Lease(envelope.store, "runs", envelope.lease)
+        self._lease = Lease(envelope.store, extending("runs"), envelope.lease)
         self._written = 0
         self._retry_after = 0.0
         self._calls: list[ToolCall] = []
@@ -128,7 +128,11 @@ class Journal:
         return self._lease.owner
 
     async def save(self) -> None:
-        if self.row is not None:
+        # A result that is in the ledger can wait for the next write: asking again would replay it.
+        new = self.transcript.entries[self._written :]
+        if self.row is not None and not all(
+            isinstance(each, Answered) and each.outcome.call_id for each in new
+        ):
             async with self._writing:
                 await self._write()
 

@@ -1,7 +1,7 @@
 """Starts, resumes and rolls back runs. `Agent` and the route steps are thin layers over it."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -47,7 +47,7 @@ class Invocation(NamedTuple):
     deps: Any = None
     caller: str = ""
     listener: Listener | None = None
-    on_effect: Callable[[], object] | None = None
+    on_effect: Callable[[], Awaitable[None]] | None = None
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Runner:
     async def go_on(self, journal: Journal, invocation: Invocation, *, undo: bool = False) -> Run:
         async def before_effect() -> str:
             if invocation.on_effect:
-                invocation.on_effect()
+                await invocation.on_effect()
             return await journal.before_effect()
 
         try:

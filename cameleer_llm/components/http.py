@@ -165,7 +165,7 @@ class HttpProducer:
             payload = to_bytes(body)
             headers["Content-Type"] = wire.content_type(exchange, payload)
         if method not in _READS:
-            exchange.begin_effect()
+            await exchange.begin_effect()
         shown = f"{url.origin()}{url.raw_path}"  # The query may hold a key.
         response, content = await self._request(method, url, headers, payload, shown)
         reply = wire.decoded(content, response.headers.get("Content-Type", ""))

@@ -148,7 +148,7 @@ def poll(endpoint: Endpoint) -> Poller:
                 message, outcome = await channel.queue.get()
         except TimeoutError:
             return False
-        exchange.begin_effect()
+        await exchange.begin_effect()
         exchange.take_message(message)
         outcome.set_result(None)
         return True

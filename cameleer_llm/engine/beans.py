@@ -147,7 +147,7 @@ def caller(function: Callable[..., Any]) -> Processor:
         if others and not body_goes_first:
             named[others[0].name] = body
         bound = partial(function, *[body] * body_goes_first, **named)
-        exchange.begin_effect()
+        await exchange.begin_effect()
         result = bound() if is_async else await asyncio.to_thread(bound)
         if inspect.isawaitable(result):
             result = await result

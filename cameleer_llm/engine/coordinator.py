@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cameleer_llm.core.uri import EndpointUri
+from cameleer_llm.engine.claims import Hold
 from cameleer_llm.engine.errors import describe
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.properties import SagaSettings
-from cameleer_llm.store import StoreError, sagas
+from cameleer_llm.store import StoreError, Transaction, sagas
 from cameleer_llm.store.sagas import Saga, SagaStep
 
 log = logging.getLogger("cameleer")
@@ -39,9 +40,18 @@ class Coordinator:
         self._actions[name] = action
         return name
 
-    async def begin(self, saga: Saga) -> None:
+    async def begin(self, saga: Saga, holds: list[Hold]) -> None:
+        """The keys around it are kept in the same step, so that whatever frees them is on record too."""
+
+        def record(tx: Transaction) -> None:
+            for hold in holds:
+                hold.keep_within(tx)
+            sagas.begin(tx, saga, self._settings.lease)
+
         saga.owner = self._worker
-        await self._store.run(sagas.begin, saga, self._settings.lease)
+        await self._store.run(record)
+        for hold in holds:
+            hold.kept()
 
     @contextmanager
     def holding(self, saga_id: str) -> Iterator[None]:

@@ -60,7 +60,7 @@ class Component:
     options: type[Options] = Options
     """For the reference tables."""
     read_only: bool = False
-    """A caller who hangs up may cancel a call. If only some calls have effects, those call
+    """A caller who hangs up may cancel a call. If only some calls have effects, those await
     `exchange.begin_effect()` before they start."""
     internal: bool = False
     """It hands the message on or looks at it, and brings in no one else's data."""
@@ -256,7 +256,7 @@ class Endpoints:
 
         async def send(exchange: Exchange) -> None:
             if not component.read_only:
-                exchange.begin_effect()
+                await exchange.begin_effect()
             await call(exchange)
             exchange.unit.root.has_outside_data |= not component.internal
             exchange.adopt_stream()

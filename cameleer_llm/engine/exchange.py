@@ -202,10 +202,16 @@ class Exchange:
         self.headers.update(accepted)
         self.received = {**self.received, **{name.lower(): value for name, value in accepted}}
 
-    def begin_effect(self) -> None:
+    async def begin_effect(self) -> None:
         """Call it just before changing anything outside the exchange."""
         self.unit.has_effects = True
+        await self._keep_keys()
         self.unit.root.has_lasting_effects |= self.saga is None
+
+    async def _keep_keys(self) -> None:
+        for claim in self.claims:
+            if claim.hold:
+                await claim.hold.keep()
 
     def next_place(self) -> str:
         """Names this point of the exchange's way. A redelivered step comes to the same places again."""
@@ -239,6 +245,7 @@ class Exchange:
     async def detach(self) -> "Exchange":
         """A copy with a life of its own."""
         await self.read_body()
+        await self._keep_keys()
         copy = self.branch()
         copy.unit, copy.saga, copy.claims, copy.original = Unit(), None, (), None
         copy.expects_reply, copy.unit.caller = False, self.unit.root.caller

@@ -11,8 +11,8 @@ import pytest
 
 from cameleer_llm import CallError, Model, RunError, StoreError, ToolError, tool
 from cameleer_llm.agent.envelope import Envelope, Origin
-from cameleer_llm.agent.leases import Lease
 from cameleer_llm.store import Store, audit, calls, runs
+from cameleer_llm.store.leases import Lease
 from cameleer_llm.testing import Answer, Fault, Verbatim
 from tests.agent.common import REFUND, Payments, calling, once_then_done, results
 from tests.models.common import until
@@ -443,7 +443,7 @@ async def test_resume_waits_out_a_dead_workers_lease_and_one_that_has_lost_it_ca
         await wake.wait()
         return "From the paused worker"
 
-    monkeypatch.setattr(Lease, "_start_renewal", lambda lease: None)
+    monkeypatch.setattr(Lease, "_start_renewal", lambda lease, row_id: None)
     sim.default = once_then_done(("act", {}))
     paused = asyncio.create_task(agent(act, lease=0.4).run("Go", run_id="r"))
     await until(lambda: started)
@@ -459,7 +459,7 @@ async def test_resume_waits_out_a_dead_workers_lease_and_one_that_has_lost_it_ca
 
 async def test_a_worker_that_has_lost_its_run_starts_no_effect(sim, agent, monkeypatch):
     payments = Payments()
-    monkeypatch.setattr(Lease, "_start_renewal", lambda lease: None)
+    monkeypatch.setattr(Lease, "_start_renewal", lambda lease, row_id: None)
     sim.script(Answer(tool_calls=[REFUND], delay=1), calling(REFUND))
     paused = asyncio.create_task(agent(payments.tool(), lease=0.1).run("Go", run_id="r"))
     await until(lambda: sim.count)

@@ -163,3 +163,24 @@ async def test_kill_9_in_mid_saga_is_undone_and_the_retry_does_the_job(shop):
         "/refunds/cancel",
         "/refunds",
     ]
+
+
+async def test_kill_9_before_any_effect_frees_the_key_but_a_live_worker_keeps_it(shop):
+    usual = shop.answer
+    arguments = str(shop.route), "--property", "camel.saga.lease=600ms"
+    async with server_process(*arguments) as process, aiohttp.ClientSession(process.url) as client:
+        shop.answer = lambda call: asyncio.sleep(60)
+        cut_short = asyncio.create_task(ask(client, "EU-4411"))
+        await until(lambda: shop.calls)
+        await asyncio.sleep(1)
+        assert (await ask(client, "EU-4411"))[1]["status"] == "duplicate"
+        process.kill()
+        with pytest.raises(aiohttp.ClientError):
+            await cut_short
+    shop.answer = usual
+    async with server_process(*arguments) as process, aiohttp.ClientSession(process.url) as client:
+        await asyncio.sleep(0.6)
+        statuses = [(await ask(client, "EU-4411"))[1]["status"]]
+        await asyncio.sleep(0.8)
+        statuses.append((await ask(client, "EU-4411"))[1]["status"])
+    assert (statuses, len(shop.to("/refunds"))) == (["resolved", "duplicate"], 1)

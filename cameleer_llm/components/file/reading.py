@@ -115,7 +115,7 @@ class Inbox:
             return False
         if not self._is_shared:
             self._busy.add(path)
-            exchange.begin_effect()
+            await exchange.begin_effect()
             exchange.unit.at_end(lambda failure: self._dispose(path, headers, exchange, failure))
         exchange.headers.update(headers)
         exchange.body = await asyncio.to_thread(self._read, path)

@@ -2,19 +2,20 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass
 from typing import Annotated
 
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Duration, Options
 from cameleer_llm.engine import beans
+from cameleer_llm.engine.claims import Claim, Hold, StoredKeys
 from cameleer_llm.engine.compiler import EXPRESSION, Compiler, step
 from cameleer_llm.engine.errors import RouteError
-from cameleer_llm.engine.exchange import Exchange, Processor, Unit
+from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Engine
+from cameleer_llm.engine.properties import SagaSettings
 from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.values import to_text
-from cameleer_llm.store import Store, keys
+from cameleer_llm.store import keys
 
 MAX_PLAIN_KEY_LENGTH = 200
 
@@ -27,32 +28,6 @@ class IdempotentOptions(Options, frozen=True):
     remove_on_failure: Annotated[bool, "Free the key if the exchange fails or is dead-lettered."] = True
     completion_eager: Annotated[bool, "Decide that when these steps end, not the exchange."] = False
     ttl: Annotated[Duration | None, "When a key in the store expires; by default never."] = None
-
-
-@dataclass(frozen=True)
-class StoredKeys:
-    store: Store
-    name: str
-    ttl: float | None
-
-    async def claim(self, key: str) -> bool:
-        return await self.store.run(keys.claim, keys.Key(self.name, key), self.ttl)
-
-    async def is_claimed(self, key: str) -> bool:
-        return await self.store.run(keys.is_claimed, keys.Key(self.name, key))
-
-    async def release(self, key: str) -> None:
-        await self.store.run(keys.release, keys.Key(self.name, key))
-
-
-@dataclass(eq=False)
-class Claim:
-    stored: keys.Key | None
-    """None if the key is in memory."""
-    unit: Unit
-    has_failed: bool = False
-    open_sagas: int = 0
-    """While a saga inside it is neither done nor undone, the key stays taken. The saga then frees it."""
 
 
 def _steps_seen(engine: Engine) -> Counter[str]:
@@ -70,7 +45,9 @@ def _repository(node: Node, options: IdempotentOptions, compiler: Compiler) -> S
     seen = compiler.engine.shared(_steps_seen)
     seen[compiler.route_name] += not options.id
     name = options.id or f"{compiler.route_name}#{seen[compiler.route_name]}"
-    return StoredKeys(compiler.engine.store, name, options.ttl)
+    return StoredKeys(
+        compiler.engine.store, name, options.ttl, compiler.engine.properties.settings(SagaSettings).lease
+    )
 
 
 def _key(value: object) -> str:
@@ -94,7 +71,9 @@ def idempotent_consumer(node: Node, options: IdempotentOptions, compiler: Compil
         # An exchange that was cancelled has not failed: what it did is unknown.
         has_failed = isinstance(failure, Exception) or claim.unit.dead_lettered
         is_free = has_failed and options.remove_on_failure and not claim.open_sagas
-        if is_free and options.eager:
+        if claim.hold:
+            await (claim.hold.release() if is_free else claim.hold.keep())
+        elif is_free and options.eager and isinstance(repository, beans.MemoryKeys):
             await repository.release(key)
         elif not is_free and not options.eager:
             await repository.claim(key)
@@ -105,10 +84,14 @@ def idempotent_consumer(node: Node, options: IdempotentOptions, compiler: Compil
             claim.has_failed = False  # A redelivery is not a duplicate of itself.
             return claim
         exchange.unit.has_effects = True
-        if not await repository.claim(key) if options.eager else await repository.is_claimed(key):
+        hold: Hold | None = None
+        if options.eager and isinstance(repository, StoredKeys):
+            if (hold := await repository.hold(key)) is None:
+                return None
+        elif not await repository.claim(key) if options.eager else await repository.is_claimed(key):
             return None
         stored = keys.Key(repository.name, key) if isinstance(repository, StoredKeys) else None
-        fresh = open_claims[key] = Claim(stored, exchange.unit)
+        fresh = open_claims[key] = Claim(stored, exchange.unit, hold)
         if not options.completion_eager:
             exchange.unit.at_end(lambda failure: settle(key, fresh, failure))
         return fresh
@@ -122,7 +105,8 @@ def idempotent_consumer(node: Node, options: IdempotentOptions, compiler: Compil
         exchange.properties.pop("CamelDuplicateMessage", None)
         outer, exchange.claims, failure = exchange.claims, (*exchange.claims, claim), None
         try:
-            return await steps(exchange)
+            await steps(exchange)
+            return await claim.hold.keep() if claim.hold else None  # On disk before anyone is answered.
         except BaseException as error:
             claim.has_failed, failure = True, error
             raise

@@ -83,7 +83,7 @@ def saga(node: Node, options: SagaOptions, compiler: Compiler) -> Processor:
         await enlist(exchange, current)
         exchange.unit.has_effects = True
         with coordinator.holding(current.id):
-            await coordinator.begin(current)
+            await coordinator.begin(current, [claim.hold for claim in exchange.claims if claim.hold])
             for claim in exchange.claims:
                 claim.open_sagas += 1
             failure = await _within(current, run_timed, exchange)

@@ -1,0 +1,75 @@
+"""Idempotent keys that an exchange has claimed.
+
+Until its first effect, a key is held only by a lease. A worker that dies before then has done nothing, so the
+key comes free and the caller's retry does the job.
+"""
+
+from dataclasses import dataclass
+
+from cameleer_llm.engine.exchange import Unit
+from cameleer_llm.store import Store, Transaction, keys
+from cameleer_llm.store.leases import Lease
+
+
+@dataclass(frozen=True)
+class StoredKeys:
+    store: Store
+    name: str
+    ttl: float | None
+    lease: float
+
+    async def hold(self, key: str) -> "Hold | None":
+        stored = keys.Key(self.name, key)
+        proof = await self.store.run_unsynced(keys.hold, stored, self.lease)
+        return None if proof is None else Hold(self, stored, proof)
+
+    async def claim(self, key: str) -> bool:
+        return await self.store.run(keys.claim, keys.Key(self.name, key), self.ttl)
+
+    async def is_claimed(self, key: str) -> bool:
+        return await self.store.run_unsynced(keys.is_claimed, keys.Key(self.name, key))
+
+
+class Hold:
+    def __init__(self, repository: StoredKeys, key: keys.Key, proof: float) -> None:
+        self._repository, self._key, self._proof = repository, key, proof
+        self._is_leased = True
+        self._is_kept = False
+        self._lease = Lease(repository.store, self._renew, repository.lease)
+        self._lease.hold(key.repository)
+
+    def _renew(self, tx: Transaction, name: str, lease: Lease) -> None:
+        if self._is_leased:
+            keys.extend(tx, self._key, self._proof, lease.seconds)
+
+    def keep_within(self, tx: Transaction) -> None:
+        """For a transaction that the key must be kept together with."""
+        self._is_leased = False
+        keys.extend(tx, self._key, self._proof, self._repository.ttl)
+
+    def kept(self) -> None:
+        self._is_kept = True
+        self._lease.drop()
+
+    async def keep(self) -> None:
+        if not self._is_kept:
+            try:
+                await self._repository.store.run(self.keep_within)
+            finally:
+                self._lease.drop()
+            self.kept()
+
+    async def release(self) -> None:
+        self._lease.drop()
+        await self._repository.store.run(keys.release, self._key, self._proof)
+
+
+@dataclass(eq=False)
+class Claim:
+    stored: keys.Key | None
+    """None if the key is in memory."""
+    unit: Unit
+    hold: Hold | None
+    has_failed: bool = False
+    open_sagas: int = 0
+    """While a saga inside it is neither done nor undone, the key stays taken. The saga then frees it."""
