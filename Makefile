@@ -36,8 +36,9 @@ lint: .venv/.installed-dev
 docs: .venv/.installed
 	$(BIN)/python docs/generate.py
 
-bench: .venv/.installed benchmarks/.peers/.installed  ## Time model calls beside the peers.
+bench: .venv/.installed-dev benchmarks/.peers/.installed  ## Time calls, agents and routes beside the peers.
 	$(BIN)/python benchmarks/calls.py
+	$(BIN)/python benchmarks/routes.py
 
 benchmarks/.peers/.installed: benchmarks/peers.txt
 	$(PYTHON) -m venv benchmarks/.peers

@@ -1,4 +1,4 @@
-"""Times model calls beside the peers, and says whether each target is met. Run it with `make bench`.
+"""Times model calls and agent runs beside the peers, and says whether each target is met. Run it with `make bench`.
 
 Subjects take turns against one loopback mock, each in its own process, pinned to one core.
 """
@@ -15,6 +15,8 @@ HERE = Path(__file__).parent
 PEERS_PYTHON = HERE / ".peers/bin/python"
 SDKS = ["OpenAI", "Anthropic"]
 OURS = ["Ours", "OursAnthropic"]
+AGENTS = ["OpenAIAgents", "PydanticAI"]
+OUR_AGENTS = ["OurAgent", "OurJournaledAgent"]
 ROWS = {
     "small": ("CPU µs a call", [*OURS, *SDKS, "TensorZero", "Floor"]),
     "large": ("CPU µs a call", [*OURS, *SDKS, "TensorZero", "Floor"]),
@@ -23,6 +25,9 @@ ROWS = {
     "import": ("ms to import and build a client", [*OURS, *SDKS, "Floor"]),
     "hit": ("CPU µs a cache hit", ["OursCached"]),
     "at once": ("seconds for 1,000 one-second calls", ["Ours", "OpenAI", "Floor"]),
+    "agent": ("CPU µs for two turns and one tool", [*OUR_AGENTS, "TwoSyncs", *AGENTS, "HandLoop"]),
+    "20 turns": ("CPU µs a turn", [*OUR_AGENTS, "HandLoop"]),
+    "200 turns": ("CPU µs a turn", [*OUR_AGENTS, "HandLoop"]),
 }
 # The workload, the peers of which the best counts, and how many times faster we must be.
 TARGETS = [
@@ -42,7 +47,7 @@ def pinned(core):
 
 
 def measure(subject, workload, url):
-    python = PEERS_PYTHON if subject in (*SDKS, "TensorZero") else sys.executable
+    python = PEERS_PYTHON if subject in (*SDKS, *AGENTS, "TensorZero") else sys.executable
     command = [python, HERE / "measure.py", subject, workload, url]
     output = subprocess.check_output(command, env=os.environ | OFFLINE, preexec_fn=pinned(-1), timeout=300)
     return float(output.split()[-1])
@@ -58,6 +63,19 @@ def verdicts(medians):
     if "hit" in medians and "small" in medians:
         share = medians["hit"]["OursCached"] / medians["small"]["Ours"]
         yield share <= 0.2, f"a hit costs {share:.2f} of a small call; the target is 0.2"
+    if figures := medians.get("agent"):
+        best = min(AGENTS, key=figures.get)
+        costs = figures["OurAgent"], figures["OurJournaledAgent"] - figures["TwoSyncs"]
+        for name, cost, target in zip(
+            ("OurAgent", "OurJournaledAgent, less its syncs,"), costs, (8, 3), strict=True
+        ):
+            ratio = figures[best] / cost
+            yield ratio >= target, f"agent: {name} is {ratio:.2f}x {best}; the target is {target}x"
+    for ours in OUR_AGENTS if {"20 turns", "200 turns"} <= medians.keys() else ():
+        short, long = (medians[row][ours] - medians[row]["HandLoop"] for row in ("20 turns", "200 turns"))
+        # Flat: ten times the turns add less than a fifth of a short run's turn to each.
+        is_flat = long - short <= 0.2 * medians["20 turns"][ours]
+        yield is_flat, f"{ours} adds {short:.0f} µs a turn over 20 turns, and {long:.0f} over 200"
     if "at once" in medians:
         seconds = medians["at once"]["Ours"]
         yield seconds <= 1.5, f"1,000 calls take {seconds:.2f} s; the target is 1.5 s"
@@ -70,7 +88,7 @@ def main():
     arguments = parser.parse_args()
     medians = defaultdict(dict)
     with subprocess.Popen(
-        [sys.executable, HERE / "mock.py"], stdout=subprocess.PIPE, preexec_fn=pinned(0)
+        [sys.executable, HERE / "canned.py"], stdout=subprocess.PIPE, preexec_fn=pinned(0)
     ) as mock:
         try:
             url = mock.stdout.readline().decode().strip()
@@ -82,7 +100,7 @@ def main():
                 print(f"\n{workload} ({unit}): median, lowest and highest")
                 for subject, figures in zip(subjects, zip(*rounds, strict=True), strict=True):
                     median = medians[workload][subject] = statistics.median(figures)
-                    print(f"  {subject:14} {median:8.2f} {min(figures):8.2f} {max(figures):8.2f}", flush=True)
+                    print(f"  {subject:18} {median:8.2f} {min(figures):8.2f} {max(figures):8.2f}", flush=True)
         finally:
             mock.terminate()
     results = list(verdicts(medians))

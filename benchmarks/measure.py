@@ -5,10 +5,11 @@ import os
 import resource
 import sys
 import time
-from unittest.mock import ANSWER, CHUNKS
 
+import agent_subjects
 import subjects
 import uvloop
+from canned import ANSWER, CHUNKS
 
 SENTENCE = "Please summarise the following report for the board, and keep its figures exact. "
 STREAMED = "".join(f"w{n} " for n in range(CHUNKS))
@@ -68,7 +69,19 @@ async def at_once(subject):
     return time.perf_counter() - began
 
 
+async def per_run(subject, runs, turns=1):
+    """CPU microseconds for a run, or for each of its turns."""
+    for number in range(-max(runs // 10, 1), runs):
+        if number == 0:
+            began = time.process_time()
+        assert await subject.run(number) == ANSWER
+    return (time.process_time() - began) / runs / turns * 1e6
+
+
 WORKLOADS = {
+    "agent": lambda build: per_run(build(), 500),
+    "20 turns": lambda build: per_run(build(19), 60, 20),
+    "200 turns": lambda build: per_run(build(199), 6, 200),
     "small": lambda build: per_call(build(), 3000, 1, 12),
     "hit": lambda build: per_call(build(), 10_000, 1, 12, same=True),
     "large": lambda build: per_call(build(), 600, 40, 27, TOOLS),
@@ -82,7 +95,7 @@ async def main(name, workload, url):
     built = []  # Kept to the end, so that no time goes on collecting or closing it.
 
     def build(*model):
-        built.append(getattr(subjects, name)(url, *model))
+        built.append((vars(subjects) | vars(agent_subjects))[name](url, *model))
         return built[-1]
 
     if workload == "import":  # Milliseconds. Each subject imports its library as it is built.
@@ -92,6 +105,8 @@ async def main(name, workload, url):
     else:
         figure = await WORKLOADS[workload](build)
     print(figure, flush=True)
+    if folder := getattr(built[0], "folder", None):
+        folder.cleanup()
     os._exit(0)
 
 

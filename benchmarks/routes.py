@@ -123,7 +123,7 @@ async def main(url):
 
 if __name__ == "__main__":
     with subprocess.Popen(
-        [sys.executable, Path(__file__).with_name("mock.py")], stdout=subprocess.PIPE
+        [sys.executable, Path(__file__).with_name("canned.py")], stdout=subprocess.PIPE
     ) as mock:
         try:
             sys.exit(uvloop.run(main(mock.stdout.readline().decode().strip())))

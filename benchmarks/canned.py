@@ -1,6 +1,6 @@
 """A provider that costs as little as it can: canned replies in OpenAI's and Anthropic's formats.
 
-The model name `slow` waits a second. A stream is paced, one chunk every 5 ms.
+The model `slow` waits a second, and `rounds-N` calls a tool N times. A stream is paced, one chunk every 5 ms.
 """
 
 import asyncio
@@ -52,6 +52,19 @@ WHOLE = {
         MESSAGE | {"content": [{"type": "text", "text": ANSWER}], "stop_reason": "end_turn", "usage": TOKENS}
     ),
 }
+
+
+def tool_turn(number: int) -> bytes:
+    function = {"name": "get_order", "arguments": '{"order_id": "EU-4411"}'}
+    message = {
+        "role": "assistant",
+        "tool_calls": [{"id": f"call_{number}", "type": "function", "function": function}],
+    }
+    choice = CHOICE | {"message": message | {"content": None}, "finish_reason": "tool_calls"}
+    return whole(HEAD | {"object": "chat.completion", "choices": [choice], "usage": USAGE})
+
+
+TOOL_TURNS = [tool_turn(number) for number in range(200)]
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 STREAMS = {
     "chat": [
@@ -92,6 +105,10 @@ async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
                 for data in STREAMS[api]:
                     writer.write(data)
                     await asyncio.sleep(PACE_SECONDS)
+                continue
+            rounds = re.search(rb'"rounds-(\d+)"', body[:2000])
+            if rounds and (made := body.count(b'"tool_call_id"')) < int(rounds[1]):
+                writer.write(TOOL_TURNS[made])
                 continue
             if b'"slow"' in body[:2000]:
                 await asyncio.sleep(1)
