@@ -9,7 +9,9 @@ from typing import Literal, get_args, get_origin
 
 import msgspec
 
+import cameleer_llm.runtime  # noqa: F401 (it registers every step)
 from cameleer_llm import components
+from cameleer_llm.agent.facade import AgentOptions
 from cameleer_llm.components.models.endpoint import RouteModelOptions
 from cameleer_llm.core.model_options import CallOptions, ModelOptions, ReliabilityOptions
 from cameleer_llm.core.options import Duration, Options, declared
@@ -140,6 +142,7 @@ def refused_table():
 
 
 TABLES = {
+    "agent options": lambda: options_table(AgentOptions),
     "steps": lambda: sections(step_entries()),
     "balancers": lambda: sections((n, build, o, listed(k)) for n, (o, build, k) in balance.BALANCERS.items()),
     "data formats": lambda: sections((n, build, o, "") for n, (o, build) in formats.FORMATS.items()),

@@ -25,7 +25,7 @@ def test_generated_tables_are_current_and_links_lead_somewhere(page):
             ]
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/models.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/models.md", "docs/agents.md"])
 def test_the_examples_run(name, tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (PROJECT / name).read_text("utf-8"), re.DOTALL)
     done = subprocess.run(

@@ -4,12 +4,13 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from cameleer_llm.agent.outcomes import ToolOutput
-from cameleer_llm.agent.tools import Action, Tool, ToolContext, ToolError
+from cameleer_llm.agent.tools import Action, Tool, ToolContext, ToolError, Unsettled
 from cameleer_llm.core.messages import Json
 from cameleer_llm.store import Store, StoreError, calls
 from cameleer_llm.store.calls import CallRow, CallStatus
@@ -26,6 +27,8 @@ class Ending(NamedTuple):
     status: CallStatus
     output: str | None = None
     note: str | None = None
+    timed_out: bool = False
+    """So the back end may still be working on it."""
     still_running: "asyncio.Task[Ending] | None" = None
 
 
@@ -55,60 +58,70 @@ class Effect:
                 self.lease.drop()
         return replace(call, status=ending.status, output=ending.output, note=ending.note)
 
-    async def _settle(self, ending: Ending | None) -> Ending:
-        """Runs the tool. It runs again only if that is known to be safe."""
-        tool = self.tool
-        for delay in (*RETRY_DELAYS, None):
-            if ending is not None and not (tool.idempotent or tool.read_only):
-                if tool.reconcile is None or ending.still_running:
-                    return ending
-                found = await self._try(tool.reconcile, "Its reconcile hook", none_is_unknown=True)
-                if found.status == "unknown":
-                    return Ending("unknown", note=f"{ending.note} {found.note}"[-1000:])
-                if found.status == "done":
-                    return found
-                # Before a second run of a tool that is not idempotent, make sure that no one has taken over.
-                await self.store.run(
-                    calls.confirm, self.context.idempotency_key, self.lease.owner, self.lease.seconds
-                )
-            ending = await self._try(tool.run, "It")
-            if ending.status != "unknown" or delay is None:
-                break
-            if tool.idempotent or tool.read_only or tool.reconcile:
-                await asyncio.sleep(delay)
-        assert ending
+    async def _settle(self, doubt: Ending | None) -> Ending:
+        """Runs the tool, unless an earlier try is in doubt. Then it runs again only where that is known to be safe."""
+        ending = doubt or await self._try(self.tool.run, "It")
+        if self.tool.idempotent or self.tool.read_only:
+            ending = await self._repeat(ending)
+        if ending.status == "unknown" and self.tool.reconcile and not ending.still_running:
+            ending = await self._reconcile(self.tool.reconcile, ending)
         return ending
 
-    async def _try(self, action: Action, subject: str, none_is_unknown: bool = False) -> Ending:
+    async def _repeat(self, ending: Ending) -> Ending:
+        for delay in RETRY_DELAYS:
+            if ending.status != "unknown" or ending.still_running:
+                break
+            await asyncio.sleep(delay)
+            doubt, ending = ending, await self._run_again()
+            if ending.status == "failed" and not self.tool.read_only:
+                # That says only that this try did nothing. The one before may still have happened.
+                return doubt._replace(note=_joined(doubt.note, f"Tried again, it said: {ending.note}"))
+        return ending
+
+    async def _reconcile(self, reconcile: Action, doubt: Ending) -> Ending:
+        found = await self._try(partial(_finding, reconcile), "Its reconcile hook")
+        if found.status == "done":
+            return found
+        if found.status == "unknown":
+            return Ending("unknown", note=_joined(doubt.note, found.note))
+        if doubt.timed_out:
+            return Ending(
+                "unknown", note=_joined(doubt.note, "It has not happened yet, but may be on its way.")
+            )
+        return await self._run_again()
+
+    async def _run_again(self) -> Ending:
+        await self.store.run(
+            calls.confirm, self.context.idempotency_key, self.lease.owner, self.lease.seconds
+        )
+        return await self._try(self.tool.run, "It")
+
+    async def _try(self, action: Action, subject: str) -> Ending:
         async def run() -> Ending:
             try:
-                value = await action(self.arguments, self.context)
+                return Ending("done", ToolOutput.of(await action(self.arguments, self.context)).dump())
             except ToolError as error:
                 return Ending("failed", note=ToolOutput.of(str(error)).text)
+            except Unsettled as error:
+                return Ending("unknown", note=f"{subject} {error}.")
             except Exception as error:
-                log.warning(
-                    "Call %s to %s: %s failed",
-                    self.context.idempotency_key,
-                    self.tool.name,
-                    subject,
-                    exc_info=True,
-                )
-                return Ending("unknown", note=f"{subject} raised {type(error).__name__}.")
-            if value is None and none_is_unknown:
-                return Ending("unknown", note=f"{subject} could not tell.")
-            return Ending("done", ToolOutput.of(value).dump())
+                call = f"Call {self.context.idempotency_key} to {self.tool.name}"
+                log.warning("%s: %s failed", call, subject, exc_info=True)
+                # Every HTTP library has a timeout class of its own.
+                kind = getattr(error, "java_class", type(error).__name__).rpartition(".")[2]
+                return Ending("unknown", note=f"{subject} raised {kind}.", timed_out="Time" in kind)
 
         work = asyncio.create_task(run())
         await asyncio.wait([work], timeout=self.tool.timeout)
         if work.done():
             return Ending("unknown", note=f"{subject} was cancelled.") if work.cancelled() else work.result()
-        if self.tool.stoppable or none_is_unknown:
+        if self.tool.stoppable:
             work.cancel()
             await asyncio.wait([work], timeout=RETRY_DELAYS[0])
-        note = f"{subject} took longer than its timeout of {self.tool.timeout:g} s."
         if work.done() and not work.cancelled() and work.result().status == "done":
             return work.result()
-        return Ending("unknown", note=note, still_running=None if work.done() else work)
+        note = f"{subject} took longer than its timeout of {self.tool.timeout:g} s."
+        return Ending("unknown", note=note, timed_out=True, still_running=None if work.done() else work)
 
     async def _record(self, call_id: str, ending: Ending) -> None:
         for delay in (*RETRY_DELAYS, None):
@@ -127,3 +140,16 @@ class Effect:
             log.warning("Call %s ended after its timeout: %s", call_id, error)
         finally:
             self.lease.drop()
+
+
+async def _finding(reconcile: Action, arguments: Json, context: ToolContext) -> Any:
+    found = await reconcile(arguments, context)
+    if found is None:
+        raise Unsettled("could not tell")
+    if found is False:
+        raise ToolError
+    return None if found is True else found
+
+
+def _joined(earlier: str | None, later: str | None) -> str:
+    return earlier if earlier and later and later in earlier else f"{earlier} {later}"[-1000:]

@@ -13,6 +13,7 @@ from cameleer_llm.agent.outcomes import Outcome, Pending, ToolOutput, digest
 from cameleer_llm.agent.signature import InvalidArguments
 from cameleer_llm.agent.tools import Tool, ToolContext, ToolError
 from cameleer_llm.core.messages import Json
+from cameleer_llm.core.reply import MAX_TOOL_TURN_AGE_SECONDS
 from cameleer_llm.core.request import to_json
 from cameleer_llm.store import Store, StoreError, audit, calls, runs
 from cameleer_llm.store.calls import CallRow, Claimant, Verdict
@@ -25,7 +26,7 @@ T = TypeVar("T")
 DEFAULT_LEASE_SECONDS = 30.0
 DEFAULT_RETENTION_SECONDS = 30 * 86400.0
 # However soon runs expire, a call outlives any cached turn or HTTP retry that could ask for it again.
-MIN_CALL_RETENTION_SECONDS = 86400.0
+MIN_CALL_RETENTION_SECONDS = 2 * MAX_TOOL_TURN_AGE_SECONDS
 EXPIRE_EVERY_SECONDS = 3600.0
 
 
@@ -67,12 +68,16 @@ class Envelope:
         if tool.read_only and not tool.approval:
             return await _read(tool, bound, _context(f"{turn_id}.{position}", origin))
         identity = origin.identity(tool.name, turn_id, position)
-        if tool.read_only and not await _needs_approval(tool, bound, _context(identity, origin)):
+        needs_approval = await _needs_approval(tool, bound, _context(identity, origin))
+        # Once a person has been asked, the answer counts, whatever the rule says by now.
+        if tool.read_only and not needs_approval and not await self.is_on_record(identity):
             return await _read(tool, bound, _context(identity, origin))
-        asked = self.describe(tool, arguments, bound, origin, identity, key)
-        if tool.read_only or await _needs_approval(tool, bound, _context(identity, origin)):
-            asked.status = "awaiting"
+        asked = self.describe(tool, arguments, origin, identity, key)
+        asked.status = "awaiting" if needs_approval else "approved"
         return await self.claim_and_run(tool, bound, asked, origin)
+
+    async def is_on_record(self, identity: str) -> bool:
+        return self.store.exists and await self.store.run_unsynced(calls.by_identity, identity) is not None
 
     async def call_alone(self, tool: Tool, arguments: Json, origin: Origin, request_id: str) -> Outcome:
         """For a caller outside any run, whose `request_id` stands for the turn."""
@@ -83,12 +88,10 @@ class Envelope:
         return outcome
 
     def describe(
-        self, tool: Tool, arguments: Json, bound: Json, origin: Origin, identity: str, key: str | None
+        self, tool: Tool, arguments: Json, origin: Origin, identity: str, key: str | None
     ) -> CallRow:
-        try:
-            spelling_free = digest(bound)
-        except TypeError:  # A default that is not JSON.
-            spelling_free = digest(arguments)
+        # Of the JSON, not of the typed values: a default such as "now" must not make it another call.
+        spelling_free = digest(tool.defaults | arguments)
         audience = digest(origin.caller, origin.context)
         return CallRow(
             identity,
@@ -112,15 +115,19 @@ class Envelope:
         run_owner = await origin.before_effect() if origin.before_effect else None
         self.expire_now_and_then()
 
+        watched: str | None = None
+
         async def attempt() -> Outcome | None:
+            nonlocal watched
             lease = Lease(self.store, extending("calls"), self.lease)
             can_recover = tool.idempotent or tool.read_only or tool.reconcile is not None
             alive.add(lease.owner)
             try:
-                claimant = Claimant(lease.owner, self.lease, run_owner, can_recover, alive)
+                claimant = Claimant(lease.owner, self.lease, run_owner, can_recover, alive, watched)
                 verdict, call = await self.store.run(calls.claim, asked, claimant)
             finally:
                 alive.discard(lease.owner)
+            watched = call.id
             if verdict not in ("start", "recover"):
                 return None if verdict == "busy" else _outcome_of(verdict, call, asked)
             effect = Effect(
@@ -138,14 +145,13 @@ class Envelope:
         return outcome
 
     async def settled_calls(self, run_id: str) -> list[CallRow]:
-        """The calls that a run itself started, oldest first, once none of them is running."""
+        """The calls that a run asked for, oldest first, once none of them is running."""
         for pause in patience():
-            asked = await self.store.run_unsynced(calls.of_run, run_id)
-            own = [call for call in asked if call.run_id == run_id and not call.undoes]
-            if not any(call.status == "running" for call in own):
+            asked = [call for call in await self.store.run_unsynced(calls.of_run, run_id) if not call.undoes]
+            if not any(call.status == "running" for call in asked):
                 break
             await asyncio.sleep(pause)
-        return own
+        return asked
 
     def keep(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Starts work that `drain` waits for."""

@@ -161,6 +161,9 @@ class Agent:
     def rollback_sync(self, run_id: str, **arguments: Any) -> Run:
         return run_blocking(self.rollback(run_id, **arguments))
 
+    def pending_sync(self) -> list[Pending]:
+        return run_blocking(self.pending())
+
     def approve_sync(self, call_id: str, **arguments: Any) -> None:
         run_blocking(self.approve(call_id, **arguments))
 

@@ -39,7 +39,8 @@ class Journal:
         self._envelope, self._store = envelope, envelope.store
         self._lease = Lease(envelope.store, extending("runs"), envelope.lease)
         self._written = 0
-        self._retry_after = 0.0
+        self._is_released = False
+        self._retry_after: float | None = None
         self._calls: list[ToolCall] = []
         self._writing = asyncio.Lock()
 
@@ -62,6 +63,8 @@ class Journal:
             runs.take(tx, row, self._lease.owner, self._lease.seconds)
             if row.status in ("running", "waiting"):
                 row.update(tx, owes_result=1)
+            elif row.owes_result:
+                row.update(tx, owes_result=row.owes_result + 1)
             return self._read(tx, row)
 
         self._retry_after = retry_after
@@ -157,10 +160,16 @@ class Journal:
         async with self._writing:
             await self._write(change)
 
-    def release(self) -> None:
-        """Lets go of a run that was not closed, so that no one has to wait out the lease."""
+    def release(self, *, hand_over: bool = False) -> None:
+        """Lets go of a run that was not closed, so that no one has to wait out the lease.
+
+        It counts as failed, unless it is handed over to the next server.
+        """
+        if hand_over:
+            self._retry_after = 0.0
         self._lease.drop()
-        if self.is_held:
+        if self.is_held and not self._is_released:
+            self._is_released = True
             self._envelope.keep(self._let_go())
 
     async def _let_go(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from cameleer_llm.agent.envelope import Envelope, Origin
 from cameleer_llm.agent.journal import Journal
@@ -18,9 +19,9 @@ from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.request import Request
 from cameleer_llm.core.stream import Callee, Event
 from cameleer_llm.core.tasks import together
-from cameleer_llm.store import calls
 
 Listener = Callable[[Sequence[Event | Outcome]], Awaitable[None]]
+T = TypeVar("T")
 MAX_PARALLEL_CALLS = 64
 
 
@@ -38,10 +39,13 @@ class Loop:
     journal: Journal
     origin: Origin
     listener: Listener | None
+    _deadline: float | None = None
 
     async def run(self) -> Run:
+        if self.options.max_time:
+            self._deadline = asyncio.get_running_loop().time() + self.options.max_time
         try:
-            run = await (self._timed() if self.options.max_time else self._drive())
+            run = await self._drive()
         except (ModelError, LimitReached) as error:
             run = Run(
                 self.journal.run_id, "failed", self.journal.transcript, error=str(error), exception=error
@@ -49,12 +53,16 @@ class Loop:
         await self.journal.close(run.status, run.error, run.pending)
         return run
 
-    async def _timed(self) -> Run:
+    async def _in_time(self, work: Awaitable[T]) -> T:
+        """For model turns and reads. An effect is always waited for, so that the run can say how it ended."""
         try:
-            async with asyncio.timeout(self.options.max_time):
-                return await self._drive()
+            async with asyncio.timeout_at(self._deadline):
+                return await work
         except TimeoutError:
-            raise LimitReached(f"The run reached max_time, {self.options.max_time:g} s.") from None
+            raise self._out_of_time() from None
+
+    def _out_of_time(self) -> LimitReached:
+        return LimitReached(f"The run reached max_time, {self.options.max_time:g} s.")
 
     async def _drive(self) -> Run:
         transcript, run_id = self.journal.transcript, self.journal.run_id
@@ -81,7 +89,8 @@ class Loop:
                     transcript.add(Reprompted(Message.user(f"{unfit.message}\nAnswer again.")))
             self._check_limits(transcript)
             await self.journal.save()
-            transcript.add_reply(await self._ask(transcript))
+            turn = self._ask(transcript)
+            transcript.add_reply(await (self._in_time(turn) if self._deadline else turn))
             is_inherited = False
 
     async def _has_calls_on_record(self, transcript: Transcript) -> bool:
@@ -89,7 +98,7 @@ class Loop:
 
     async def _is_on_record(self, call: ToolCall, position: int) -> bool:
         identity = self.origin.identity(call.name, self.journal.transcript.turns[-1].turn_id, position)
-        return await self.envelope.store.run_unsynced(calls.by_identity, identity) is not None
+        return await self.envelope.is_on_record(identity)
 
     def _has_answer(self, transcript: Transcript) -> bool:
         if not transcript.turns or isinstance(transcript.entries[-1], Reprompted):
@@ -105,6 +114,8 @@ class Loop:
 
     def _check_limits(self, transcript: Transcript) -> None:
         options = self.options
+        if self._deadline and asyncio.get_running_loop().time() >= self._deadline:
+            raise self._out_of_time()
         if len(transcript.turns) >= options.max_turns:
             raise LimitReached(f"The run reached max_turns, {options.max_turns}.")
         if options.max_total_tokens and transcript.usage.total_tokens >= options.max_total_tokens:
@@ -180,9 +191,12 @@ class Loop:
                 f"The arguments were not a JSON object, so nothing was run: {call.invalid_arguments[:500]}"
             )
         else:
-            outcome = await self.envelope.call(
-                self.tools[call.name], call.arguments, self.origin, turn_id, position
-            )
+            tool = self.tools[call.name]
+            work = self.envelope.call(tool, call.arguments, self.origin, turn_id, position)
+            try:
+                outcome = await (self._in_time(work) if self._deadline and tool.read_only else work)
+            except LimitReached as limit:  # Not raised on, which would abandon the turn's effects.
+                outcome = Outcome(call.name, "failed", ToolOutput.error(str(limit)))
             if outcome.status == "invalid" and is_inherited and await self._is_on_record(call, position):
                 raise RunError(f"{call.name} no longer takes the arguments of a call that it has on record.")
             return outcome

@@ -1,9 +1,9 @@
 """Undoes a run's effects, newest first. Each compensation is itself a call, so it too happens once."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import NamedTuple
 
 import msgspec
 
@@ -11,64 +11,69 @@ from cameleer_llm.agent.envelope import Envelope, Origin
 from cameleer_llm.agent.journal import Journal
 from cameleer_llm.agent.outcomes import Outcome, Pending, ToolOutput
 from cameleer_llm.agent.run import Run
-from cameleer_llm.agent.tools import Tool
+from cameleer_llm.agent.tools import Action, Tool
 from cameleer_llm.core.request import ToolSpec
 from cameleer_llm.store import Transaction, calls
 from cameleer_llm.store.calls import CallRow
 from cameleer_llm.store.runs import RunRow
 
 
+class _Progress(NamedTuple):
+    left: list[str]
+    """The effects that it has passed and could not undo."""
+    waits_for: Sequence[Pending] = ()
+    stopped: str | None = None
+
+
 async def roll_back(envelope: Envelope, journal: Journal, tools: Mapping[str, Tool], origin: Origin) -> Run:
-    """Stops at the first thing that it cannot undo or is unsure of. Calling it again goes on from there."""
+    """Stops at the first thing that it is unsure of. Calling it again goes on from there."""
 
     def begin(tx: Transaction, row: RunRow) -> None:
         row.update(tx, rolled_back=1, status="running")
         calls.withdraw(tx, row.id)
 
     await journal.update(begin)
-    pending, error, kept = await _undo_all(envelope, journal.run_id, tools, origin)
-    if not pending and not error:
-        error = "The run was rolled back" + (
-            f", except for {', '.join(kept)}: no compensation." if kept else "."
-        )
-    status: Literal["waiting", "failed"] = "waiting" if pending else "failed"
-    await journal.close(status, error, pending)
-    whole = not pending and not kept and error == "The run was rolled back."
-    return Run(journal.run_id, status, journal.transcript, pending=pending, error=error, rolled_back=whole)
-
-
-async def _undo_all(
-    envelope: Envelope, run_id: str, tools: Mapping[str, Tool], origin: Origin
-) -> tuple[list[Pending], str | None, list[str]]:
-    """The calls to wait for, or why it stopped; and the effects that have no compensation."""
-    own = await envelope.settled_calls(run_id)
-    if unknown := [Pending.of(call) for call in own if call.status == "unknown"]:
-        return unknown, None, []
-    kept = []
-    for call in reversed(own):
-        tool = tools.get(call.tool)
-        if call.status != "done" or (tool and tool.read_only):
-            continue
-        if tool is None or tool.compensate is None:
-            kept.append(f"{call.tool} ({call.id})")
-            continue
-        outcome = await _undo(envelope, tool, call, origin)
-        if outcome.pending:
-            return [outcome.pending], None, kept
-        if outcome.status != "done":
-            return [], f"The rollback stopped at {call.tool} ({call.id}): {outcome.output.text}", kept
-    return [], None, kept
-
-
-async def _undo(envelope: Envelope, tool: Tool, call: CallRow, origin: Origin) -> Outcome:
-    assert tool.compensate
-    undo = Tool(ToolSpec(f"undo_{tool.name}"[:64]), tool.compensate, timeout=tool.timeout, stoppable=False)
-    undo = replace(undo, idempotent=tool.idempotent)
-    arguments = msgspec.json.decode(call.arguments)
-    bound = tool.convert(arguments)
-    # Its key makes every rollback mean the same call, until one fails having done nothing.
-    asked = envelope.describe(
-        undo, arguments, bound, origin, f"call_{os.urandom(12).hex()}", f"undo {call.id}"
+    left, waits_for, stopped = await _undo_all(envelope, journal.run_id, tools, origin)
+    if waits_for:
+        await journal.close("waiting", None, waits_for)
+        return Run(journal.run_id, "waiting", journal.transcript, pending=list(waits_for))
+    error = stopped or "The run was rolled back" + (f", except for {'; '.join(left)}." if left else ".")
+    await journal.close("failed", error)
+    return Run(
+        journal.run_id, "failed", journal.transcript, error=error, rolled_back=not stopped and not left
     )
-    asked.undoes, asked.fingerprint, asked.key_ttl = call.id, call.id, asked.retention
-    return await envelope.claim_and_run(undo, bound, asked, origin, ToolOutput.load(call.output or "").value)
+
+
+async def _undo_all(envelope: Envelope, run_id: str, tools: Mapping[str, Tool], origin: Origin) -> _Progress:
+    asked = await envelope.settled_calls(run_id)
+    if unknown := [Pending.of(call) for call in asked if call.status == "unknown"]:
+        return _Progress([], unknown)
+    left = []
+    for call in reversed(asked):
+        tool, title = tools.get(call.tool), f"{call.tool} ({call.id})"
+        if call.status in ("failed", "denied", "compensated") or (tool and tool.read_only):
+            continue
+        if call.run_id != run_id or call.status != "done":
+            left.append(f"{title}, which is another run's too")
+        elif tool is None or tool.compensate is None:
+            left.append(f"{title}, which has no compensation")
+        elif (outcome := await _undo(envelope, tool, tool.compensate, call, origin)).pending:
+            return _Progress(left, [outcome.pending])
+        elif outcome.status != "done":
+            return _Progress(left, stopped=f"The rollback stopped at {title}: {outcome.output.text}")
+    return _Progress(left)
+
+
+async def _undo(envelope: Envelope, tool: Tool, compensate: Action, call: CallRow, origin: Origin) -> Outcome:
+    spec = ToolSpec(f"undo_{tool.name}"[:64])
+    undo = Tool(
+        spec, compensate, idempotent=tool.compensates_idempotently, timeout=tool.timeout, stoppable=False
+    )
+    arguments = msgspec.json.decode(call.arguments)
+    # Its key makes every rollback mean the same call, until one fails having done nothing. Its scope is that
+    # one effect's, since two effects with the same arguments are each to be undone.
+    own_scope = replace(origin, private=f"undo {call.id}")
+    asked = envelope.describe(undo, arguments, own_scope, f"call_{os.urandom(12).hex()}", own_scope.private)
+    asked.undoes, asked.key_ttl = call.id, asked.retention
+    result = ToolOutput.load(call.output or "").value
+    return await envelope.claim_and_run(undo, tool.convert(arguments), asked, origin, result)

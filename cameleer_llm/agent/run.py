@@ -42,6 +42,7 @@ class Start(msgspec.Struct, omit_defaults=True):
     tools: list[str] = []
     chosen: Json = {}
     """What a route's headers said of the model and the schema."""
+    has_output: bool = False
 
 
 class Turn(msgspec.Struct, tag="turn", omit_defaults=True):

@@ -48,6 +48,8 @@ class Invocation(NamedTuple):
     caller: str = ""
     listener: Listener | None = None
     on_effect: Callable[[], Awaitable[None]] | None = None
+    is_shutting_down: Callable[[], bool] = bool
+    """If so, a run that is cut short is for the next server to finish."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,16 @@ class Runner:
         if name is not None and not (0 < len(name) <= MAX_RUN_ID_CHARS and name.isprintable()):
             raise RunError(f"A run's name must be 1 to {MAX_RUN_ID_CHARS} printable characters.")
         private = f"run {name}" if name else "" if deps is None else os.urandom(12).hex()
-        return Start(messages, context, settings, private, deps is not None, list(self.tools), chosen or {})
+        return Start(
+            messages,
+            context,
+            settings,
+            private,
+            deps is not None,
+            list(self.tools),
+            chosen or {},
+            self.output is not None,
+        )
 
     async def run(self, start: Start, run_id: str, is_named: bool, invocation: Invocation) -> Run:
         """A run with a name is journaled from its start, and is resumed if it exists."""
@@ -103,18 +114,28 @@ class Runner:
                     await listener([TextDelta(run.text)])
                 return run
             if journal.is_resumed:
-                self._check_fit(journal, invocation.deps)
+                self._check_fit(journal, invocation.deps, undo)
             origin = Origin(
                 journal.caller, start.context, invocation.deps, start.private, journal.run_id, before_effect
             )
             if undo or (row and row.rolled_back):
                 return await roll_back(self.envelope, journal, self.tools, origin)
-            parts = self.model, self.tools, self.builtin_tools, self.options, self.output, self.envelope
-            return await Loop(*parts, journal, origin, listener).run()
+            loop = Loop(
+                model=self.model,
+                tools=self.tools,
+                builtin_tools=self.builtin_tools,
+                options=self.options,
+                output=self.output,
+                envelope=self.envelope,
+                journal=journal,
+                origin=origin,
+                listener=listener,
+            )
+            return await loop.run()
         finally:
-            journal.release()
+            journal.release(hand_over=invocation.is_shutting_down())
 
-    def _check_fit(self, journal: Journal, deps: Any) -> None:
+    def _check_fit(self, journal: Journal, deps: Any, undo: bool) -> None:
         """Otherwise the model would be told that a call failed, when it may well have run."""
         start = journal.transcript.start
         for call in journal.transcript.open_calls.values():
@@ -122,10 +143,12 @@ class Runner:
                 raise RunError(
                     f"The run '{journal.run_id}' is in a call to {call.name}, which this agent lacks."
                 )
-        if start.has_deps and deps is None and journal.row and journal.row.step is None:
+        if start.has_deps and deps is None:
             raise RunError(
-                f"The run '{journal.run_id}' was started with deps, which are not stored. Pass them again."
+                f"The run '{journal.run_id}' was started with live objects, which are not stored. Pass them again."
             )
+        if start.has_output and self.output is None and not undo:
+            raise RunError(f"The run '{journal.run_id}' was started with an output type. Pass it again.")
 
 
 def new_run_id() -> str:

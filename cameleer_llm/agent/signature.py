@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -31,13 +32,16 @@ def read_signature(function: Callable[..., Any], context_type: type) -> Signatur
     import docstring_parser
 
     name = getattr(function, "__name__", "the tool")
-    docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+    refuse_generator(function, name)
+    docstring = docstring_parser.parse(inspect.getdoc(getattr(function, "func", function)) or "")
     documented = {each.arg_name: each.description for each in docstring.params}
     hints = _hints(function, name)
     schema: Json = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
     parsers, defaults, context_parameter = {}, {}, None
     for parameter in inspect.signature(function).parameters.values():
         hint = hints.get(parameter.name, Any)
+        if isinstance(function, partial) and parameter.name in function.keywords:
+            continue  # It is the program's to set, and may be a secret.
         if context_type in (hint, *get_args(hint)):
             context_parameter = parameter.name
             continue
@@ -82,6 +86,13 @@ def read_signature(function: Callable[..., Any], context_type: type) -> Signatur
         return values
 
     return Signature((docstring.description or "").strip() or None, schema, convert, context_parameter)
+
+
+def refuse_generator(function: Callable[..., Any], name: str) -> None:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise ConfigError(
+            f"{name} is a generator, so calling it would run nothing. Return the result instead."
+        )
 
 
 def _hints(function: Callable[..., Any], name: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Any, overload
 
-from cameleer_llm.agent.signature import InvalidArguments, read_signature
+from cameleer_llm.agent.signature import InvalidArguments, read_signature, refuse_generator
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.options import parse_duration
@@ -23,6 +23,10 @@ MAX_TOOL_THREADS = 256
 
 class ToolError(Exception):
     """Raise it to tell the model that the call failed, and that nothing happened."""
+
+
+class Unsettled(Exception):
+    """The outcome is unknown, for a reason that can be shown as it is: "It ..."."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +62,7 @@ class Tool:
     approval: Action | None = None
     reconcile: Action | None = None
     compensate: Action | None = None
+    compensates_idempotently: bool = False
     timeout: float | None = None
     stoppable: bool = True
     """Cancelling `run` stops it. A thread goes on, and so must a route."""
@@ -85,6 +90,13 @@ class Tool:
     @cached_property
     def _faults_in(self) -> Callable[[Any], list[str]]:
         return checker_for(self.spec.schema)
+
+    @cached_property
+    def defaults(self) -> Json:
+        declared = self.spec.schema.get("properties", {}).items()
+        return {
+            name: each["default"] for name, each in declared if isinstance(each, dict) and "default" in each
+        }
 
     def bind(self, arguments: Json) -> Json:
         """The arguments as the tool takes them. Raises InvalidArguments, with every fault."""
@@ -133,7 +145,7 @@ def function_tool(
     tags: str | Sequence[str] = (),
 ) -> Tool:
     signature = read_signature(function, ToolContext)
-    name = name or getattr(function, "__name__", "")
+    name = name or getattr(getattr(function, "func", function), "__name__", "")
     parameters = list(signature.schema["properties"])
 
     async def run(arguments: Json, call: ToolContext) -> Any:
@@ -149,14 +161,15 @@ def function_tool(
         signature.convert,
         read_only=read_only,
         idempotent=idempotent,
-        key=key_reader(_listed(key), parameters, name) if key else None,
+        key=key_reader(listed(key), parameters, name) if key else None,
         key_ttl=parse_duration(key_ttl, in_uri=False) if key_ttl else None,
         approval=hook("approval", approval) if callable(approval) else always if approval else None,
         reconcile=hook("reconcile", reconcile),
         compensate=hook("compensate", compensate),
+        compensates_idempotently=isinstance(compensate, Tool) and compensate.idempotent,
         timeout=parse_duration(timeout, in_uri=False) if timeout else None,
         stoppable=inspect.iscoroutinefunction(function),
-        tags=_listed(tags),
+        tags=listed(tags),
         function=function,
     )
 
@@ -188,13 +201,16 @@ def key_reader(
     return read
 
 
-def _listed(names: str | Sequence[str]) -> tuple[str, ...]:
+def listed(names: str | Sequence[str]) -> tuple[str, ...]:
     return tuple(name.strip() for name in (names.split(",") if isinstance(names, str) else names))
 
 
 def _hook(given: Callable[..., Any], title: str, parameters: Sequence[str], has_result: bool) -> Action:
     """A hook names what it wants: any of the tool's arguments, `call`, and `result` if there is one."""
     function = given.function if isinstance(given, Tool) and given.function else given
+    if isinstance(given, Tool) and (given.approval or given.key):
+        raise ConfigError(f"{title} is a tool with an approval or a key, which a hook would not honour.")
+    refuse_generator(function, title)
     wanted = inspect.signature(function).parameters.values()
     takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted)
     names = {each.name for each in wanted}

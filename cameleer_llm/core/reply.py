@@ -10,6 +10,8 @@ from cameleer_llm.core.output import Output
 from cameleer_llm.core.usage import NO_USAGE, Rates, Usage, listed_rates
 
 Source = Literal["provider", "cache", "coalesced"]
+MAX_TOOL_TURN_AGE_SECONDS = 12 * 3600.0
+"""A cached turn with tool calls must be gone before the ledger forgets that they were made."""
 
 
 class Billing(msgspec.Struct, frozen=True):

@@ -26,7 +26,7 @@ class Unit:
 
     __slots__ = (
         "_endings", "_has_effects", "_id", "_root", "caller", "dead_lettered", "has_lasting_effects",
-        "has_outside_data", "request_key", "visited",
+        "has_outside_data", "may_repeat", "request_key",
     )  # fmt: skip
 
     def __init__(self, parent: "Unit | None" = None) -> None:
@@ -42,14 +42,18 @@ class Unit:
         """On the root. The name of the key that the request came with."""
         self.request_key: str | None = None
         """On the root. The request's Idempotency-Key."""
-        self.visited: frozenset[str] = frozenset()
-        """On the root. The runs that its steps have begun."""
+        self.may_repeat = False
+        """On the root. A step may have been at one of its places before."""
         self._id = ""
 
     @property
     def id(self) -> str:
         self._id = self._id or uuid.uuid4().hex
         return self._id
+
+    def repeat_of(self, work_id: str) -> None:
+        """Makes it one of the tries at some work, whose places are then the same on every try."""
+        self._id, self.may_repeat = work_id, True
 
     @property
     def root(self) -> "Unit":
@@ -63,6 +67,12 @@ class Unit:
     @has_effects.setter
     def has_effects(self, value: bool) -> None:
         self.root._has_effects = value
+
+    def apart(self) -> "Unit":
+        """For a copy with a life of its own, which still acts for the same caller."""
+        unit = Unit()
+        unit.caller = self.root.caller
+        return unit
 
     def at_end(self, ending: Ending) -> None:
         """Calls `ending` with the failure or None, newest first."""
@@ -247,8 +257,9 @@ class Exchange:
         await self.read_body()
         await self._keep_keys()
         copy = self.branch()
-        copy.unit, copy.saga, copy.claims, copy.original = Unit(), None, (), None
+        copy.unit, copy.saga, copy.claims, copy.original = self.unit.apart(), None, (), None
         copy.expects_reply, copy.unit.caller = False, self.unit.root.caller
+        copy.unit.repeat_of(self.unit.root.id)
         self.unit.root.has_lasting_effects = True  # There is no telling what it will do.
         return copy
 

@@ -6,6 +6,7 @@ from typing import Generic
 
 from cachetools import FIFOCache
 
+from cameleer_llm.core.reply import MAX_TOOL_TURN_AGE_SECONDS, Reply
 from cameleer_llm.core.stream import C, Callee, R, Stream
 from cameleer_llm.policies.copies import restore
 
@@ -32,6 +33,8 @@ class Cache(Generic[C, R]):
 
     def _keep(self, key: bytes, result: R) -> None:
         if result.reusable and not self._fresh(key):
-            entry = (monotonic() + self._ttl, type(result), result.snapshot())
+            calls_tools = isinstance(result, Reply) and result.tool_calls
+            ttl = min(self._ttl, MAX_TOOL_TURN_AGE_SECONDS) if calls_tools else self._ttl
+            entry = (monotonic() + ttl, type(result), result.snapshot())
             with self._lock:
                 self._entries[key] = entry

@@ -25,6 +25,10 @@ class CallError(ValueError):
     """A decision that cannot be made: there is no such call, or it is not waiting for that."""
 
 
+class NoSuchCall(CallError):
+    pass
+
+
 class CallRow(Row):
     table: ClassVar[str] = "calls"
 
@@ -49,6 +53,8 @@ class CallRow(Row):
     output: str | None = None
     note: str | None = None
     """Why it is unknown, failed or denied."""
+    doubted: int = 0
+    """Its outcome has been unknown. Whoever asks for the same while it is open means this very call."""
     owner: str | None = None
     due_at: float | None = None
     asked_at: float = 0
@@ -67,18 +73,20 @@ class Claimant(NamedTuple):
     """The tool is idempotent, or has a reconcile hook."""
     alive: Container[str]
     """The owners that are known to be alive, being in this process."""
+    watched: str | None
+    """The call that it was last told to wait for."""
 
 
 def claim(tx: Transaction, asked: CallRow, claimant: Claimant) -> tuple[Verdict, CallRow]:
     """Finds the call that `asked` stands for, or records it. Only "start" and "recover" let the tool run."""
     if asked.run_id is not None:
         runs.held(tx, asked.run_id, claimant.run_owner)
-    call = by_identity(tx, asked.id) or _by_key(tx, asked) or _unsettled_twin(tx, asked, claimant.alive)
+    call = by_identity(tx, asked.id) or _by_key(tx, asked) or _unsettled_twin(tx, asked, claimant)
     if call is None:
         call, asked.asked_at = asked, tx.now
         call.insert(tx)
         _log(tx, "held" if call.status == "awaiting" else "asked", call, arguments=call.arguments)
-    elif call.digest != asked.digest:
+    elif call.digest != asked.digest and call.arguments != asked.arguments:
         _log(tx, "conflict", call, asked, arguments=asked.arguments)
         return "conflict", call
     _notice_lapse(tx, call)
@@ -114,18 +122,26 @@ def _by_key(tx: Transaction, asked: CallRow) -> CallRow | None:
     return call
 
 
-def _unsettled_twin(tx: Transaction, asked: CallRow, alive: Container[str]) -> CallRow | None:
+def _unsettled_twin(tx: Transaction, asked: CallRow, claimant: Claimant) -> CallRow | None:
     """The same call, asked for earlier, whose outcome is unknown or may yet turn out so."""
-    for call in CallRow.where(tx, "fingerprint = ? AND ended_at IS NULL", asked.fingerprint):
-        # An approved call with a note is an unknown one that a person has said to try again.
-        if call.note is not None or (call.status == "running" and call.owner not in alive):
+    twins = CallRow.where(tx, "fingerprint = ? AND ended_at IS NULL", asked.fingerprint)
+    # Someone else may have recovered the watched call since the last look.
+    twins += (
+        CallRow.where(tx, "id = ? AND fingerprint = ?", claimant.watched, asked.fingerprint)
+        if claimant.watched
+        else []
+    )
+    for call in twins:
+        if call.doubted or (call.status == "running" and call.owner not in claimant.alive):
             return call
     return None
 
 
 def _notice_lapse(tx: Transaction, call: CallRow) -> None:
     if call.status == "running" and not call.is_held(tx.now):
-        call.update(tx, status="unknown", owner=None, note="The process that was running it stopped.")
+        call.update(
+            tx, status="unknown", doubted=1, owner=None, note="The process that was running it stopped."
+        )
         _log(tx, "unknown", call, note=call.note)
 
 
@@ -135,7 +151,7 @@ def settle(
     """Records what the worker that ran the call knows."""
     call = _owned(tx, call_id, owner)
     if status == "unknown":
-        call.update(tx, status=status, note=note, owner=None)
+        call.update(tx, status=status, doubted=1, note=note, owner=None)
     else:
         _end(tx, call, status, output, note)
     _log(tx, status, call, note=note)
@@ -144,14 +160,14 @@ def settle(
 def overran(tx: Transaction, call_id: str, owner: str, note: str) -> None:
     """The call is past its timeout but still running, so its worker keeps the lease and may yet settle it."""
     call = _owned(tx, call_id, owner)
-    call.update(tx, status="unknown", note=note)
+    call.update(tx, status="unknown", doubted=1, note=note)
     _log(tx, "unknown", call, note=note)
 
 
 def confirm(tx: Transaction, call_id: str, owner: str, lease: float) -> None:
-    """Reconciling has found that the call did not happen, and its worker is about to run it again."""
+    """Its worker is about to run the call again, and must still hold it."""
     call = _owned(tx, call_id, owner)
-    call.update(tx, due_at=tx.now + lease)
+    call.update(tx, doubted=1, due_at=tx.now + lease)
     _log(tx, "restarted", call)
 
 
@@ -210,7 +226,7 @@ def withdraw(tx: Transaction, run_id: str) -> None:
 
 def _waiting_for(tx: Transaction, call_id: str, status: CallStatus) -> CallRow:
     if (call := find(tx, call_id)) is None:
-        raise CallError(f"There is no call {call_id}.")
+        raise NoSuchCall(f"There is no call {call_id}.")
     if call.status != status:
         wanted = "approval" if status == "awaiting" else "its outcome"
         raise CallError(f"Call {call_id} is {call.status}, so it is not waiting for {wanted}.")

@@ -27,7 +27,7 @@ class RunRow(Row):
     error: str | None = None
     rolled_back: int = 0
     owes_result: int = 0
-    """Its caller has gone, so the result is due to the step's `onComplete`."""
+    """Its caller has gone, so the result is due to the step's `onComplete`. It counts the tries, from 1."""
     owner: str | None = None
     due_at: float | None = None
     started_at: float = 0
@@ -76,11 +76,17 @@ def finish(tx: Transaction, run: RunRow, status: RunStatus, error: str | None, r
     run.update(tx, status=status, error=error, owner=None, due_at=due_at, expires_at=tx.now + retention)
 
 
-def let_go(tx: Transaction, run_id: str, owner: str, retention: float, pause: float) -> None:
-    """For a worker that stops before the run does. No one then has to wait out its lease."""
-    if run := RunRow.first(tx, "id = ? AND owner = ?", run_id, owner):
+def let_go(tx: Transaction, run_id: str, owner: str, retention: float, pause: float | None) -> None:
+    """For a worker that stops before the run does. With no `pause`, no server is to go on in its caller's place."""
+    if (run := RunRow.first(tx, "id = ? AND owner = ?", run_id, owner)) is None:
+        return
+    if run.status == "running" and pause is None and not run.owes_result:
+        finish(tx, run, "failed", "The run was cut short by its caller.", retention)
+    else:
         is_over = run.status in ("completed", "failed")
-        run.update(tx, owner=None, due_at=tx.now + pause, expires_at=tx.now + retention if is_over else None)
+        run.update(
+            tx, owner=None, due_at=tx.now + (pause or 0), expires_at=tx.now + retention if is_over else None
+        )
 
 
 def park(tx: Transaction, run: RunRow, *, can_go_on: bool) -> None:
@@ -108,6 +114,11 @@ def due(tx: Transaction, steps: Collection[str], limit: int) -> list[RunRow]:
     known = ", ".join("?" * len(steps))
     condition = f"step IS NOT NULL AND due_at IS NOT NULL AND due_at <= ? AND step IN ({known})"
     return RunRow.where(tx, f"{condition} ORDER BY due_at LIMIT ?", tx.now, *steps, limit)
+
+
+def open_steps(tx: Transaction) -> set[str]:
+    sql = "SELECT DISTINCT step FROM runs WHERE step IS NOT NULL AND expires_at IS NULL"
+    return {step for (step,) in tx.rows(sql)}
 
 
 def recent(tx: Transaction, status: str | None, limit: int) -> list[RunRow]:

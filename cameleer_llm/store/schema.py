@@ -65,6 +65,7 @@ MIGRATIONS: list[list[str]] = [
             status TEXT NOT NULL,
             output TEXT,
             note TEXT,
+            doubted INTEGER NOT NULL,
             owner TEXT,
             due_at DOUBLE PRECISION,
             asked_at DOUBLE PRECISION NOT NULL,

@@ -2,6 +2,9 @@
 
 import asyncio
 import json
+import subprocess
+import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -11,7 +14,7 @@ from cameleer_llm.store import calls, runs
 from cameleer_llm.testing import Answer, Fault
 from tests.agent.common import REFUND, calling, once_then_done
 from tests.engine.support import serve
-from tests.models.common import APIS, CITY, until
+from tests.models.common import APIS, CITY, PROJECT, until
 
 PARAMETERS = {
     "parameter.order_id": "string",
@@ -53,7 +56,7 @@ class Shop:
 
         def recorder(name):
             async def record(exchange):
-                exchange.begin_effect()
+                await exchange.begin_effect()
                 self.seen[name].append(exchange.snapshot())
                 if name == "pay" and self.faults:
                     raise self.faults.pop(0)
@@ -354,6 +357,7 @@ def test_mistakes_in_tools_are_all_found_at_load(shop):
         route("ai-tool:a", "log:a", parameters={"parameter.x": "text"}),
         route("ai-tool:b", "log:b", parameters=PARAMETERS | {"idempotencyKey": "orderid"}),
         route("ai-tool:c", "log:c", parameters={"approval": "always"}),
+        route("ai-tool:e", "log:e", parameters=PARAMETERS | {"approval": "${header.ammount} > 5"}),
         route("ai-tool:d", "log:d", parameters={"compensation": "direct:nowhere"}),
         route("direct:ask", shop.agent(tags="shops")),
     ]
@@ -364,7 +368,80 @@ def test_mistakes_in_tools_are_all_found_at_load(shop):
         "unknown type 'text'",
         "'order_id'?",
         "approval is true",
+        "Did you mean 'amount'",
         "direct:nowhere",
         "Did you mean 'shop'",
     )
     assert [each for each in wanted if each not in str(failure.value)] == []
+
+
+def test_the_whole_story():
+    done = subprocess.run(
+        [sys.executable, PROJECT / "routes/refund-story/story.py"], capture_output=True, text=True, timeout=90
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "failed 3 times" in done.stdout and done.stdout.endswith(
+        "Your 899 is on its way.\nRefunds paid: 1\n"
+    )
+
+
+async def test_a_redelivered_step_finds_its_run_though_a_variable_and_a_saga_are_new(shop, sim):
+    sim.script(calling(REFUND), Fault(503))
+    handler = {"defaultErrorHandler": {"redeliveryPolicy": {"maximumRedeliveries": 1, "redeliveryDelay": 1}}}
+    steps = [{"setVariable": {"name": "trace", "simple": "${uuid}"}}, {"saga": {"steps": [shop.agent()]}}]
+    inner = route("direct:inner", *steps, errorHandler={"noErrorHandler": {}})
+    async with shop.runtime(
+        shop.refund(), inner, route("direct:ask", "direct:inner", errorHandler=handler)
+    ) as runtime:
+        assert ((await ask(runtime)).body, len(shop.seen["pay"])) == ("Done", 1)
+
+
+async def test_a_run_that_its_route_gave_up_on_is_not_revived(shop, sim):
+    sim.script(calling(REFUND, delay=30))
+    async with shop.runtime(shop.refund(), route("direct:ask", shop.agent(runId="r"))) as runtime:
+        caller = asyncio.create_task(ask(runtime))
+        await until(lambda: sim.count)
+        caller.cancel()
+        await asyncio.sleep(0.7)
+        assert ((await runtime.engine.store.run(runs.find, "r")).status, shop.seen["pay"]) == ("failed", [])
+
+
+@pytest.mark.parametrize(("value", "after"), [(uuid.UUID(int=1), str(uuid.UUID(int=1))), (object(), None)])
+async def test_state_that_is_not_json_is_never_silently_missing(shop, value, after):
+    steps = [{"setVariable": {"name": "user", "header": "user"}}, shop.agent(onComplete="mock:done")]
+    routes = shop.refund(approval=True), route("direct:ask", *steps)
+    async with shop.runtime(*routes) as runtime:
+        now, later = [json.loads((await ask(runtime, user=value)).body)["pending"][0]["id"] for _ in range(2)]
+        await runtime.engine.store.run(calls.approve, now, "")
+        await until(lambda: shop.seen["done"])
+    async with shop.runtime(*routes) as restarted:
+        await restarted.engine.store.run(calls.approve, later, "")
+        await until(lambda: len(shop.seen["done"]) == 2)
+    assert [call.variables["user"] for call in shop.seen["pay"]] == ([value, after] if after else [value])
+    assert after or "not JSON" in shop.seen["done"][1].body
+
+
+@pytest.mark.parametrize("inner", [{"approval": True}, {}])
+async def test_an_agent_inside_a_tool_neither_hides_its_wait_nor_its_effects(shop, sim, inner):
+    sim.script(calling(("delegate", {})), calling(REFUND), "Done")
+    steps = [say("Refund it"), shop.agent(), fail()]
+    delegate = route(
+        "ai-tool:delegate",
+        {"saga": {"compensation": "mock:undo", "steps": steps}},
+        parameters={"tags": "boss"},
+    )
+    async with shop.runtime(
+        shop.refund(**inner), delegate, route("direct:ask", shop.agent(tags="boss"))
+    ) as runtime:
+        (pending,) = json.loads((await ask(runtime)).body)["pending"]
+    assert (pending["tool"], pending["reason"]) == ("delegate", "unknown")
+
+
+async def test_a_step_added_in_front_does_not_take_anothers_waiting_run(shop):
+    step, tool = shop.agent(onComplete="mock:done"), shop.refund(approval=True)
+    async with shop.runtime(tool, route("direct:ask", step)) as runtime:
+        call_id = json.loads((await ask(runtime)).body)["pending"][0]["id"]
+    async with shop.runtime(tool, route("direct:ask", shop.agent(onComplete="mock:after"), step)) as edited:
+        await edited.engine.store.run(calls.approve, call_id, "")
+        await until(lambda: shop.seen["done"])
+    assert shop.seen["after"] == []

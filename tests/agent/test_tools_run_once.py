@@ -1,15 +1,17 @@
 """The contract, a sentence to a test. Those about routes and HTTP are in the files for those."""
 
 import asyncio
+import dataclasses
 import sqlite3
 import threading
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from cameleer_llm import CallError, Model, RunError, StoreError, ToolError, tool
+from cameleer_llm import CallError, Model, RunError, StoreError, ToolContext, ToolError, tool
 from cameleer_llm.agent.envelope import Envelope, Origin
 from cameleer_llm.store import Store, audit, calls, runs
 from cameleer_llm.store.leases import Lease
@@ -345,6 +347,7 @@ async def test_the_tool_runs_again_only_if_marked_idempotent_and_with_the_same_k
     [
         ("Found r-1", "completed", 1),
         (ToolError(), "completed", 2),
+        (False, "completed", 2),
         (None, "waiting", 1),
         (OSError(), "waiting", 1),
     ],
@@ -569,7 +572,100 @@ async def test_a_rollback_withdraws_approvals_and_spares_another_runs_effect(sim
     support = agent(refund)
     for name in ("maker", "repeater"):
         await support.run("Go", run_id=name)
-    await support.rollback("repeater")
+    assert "another run's too" in (await support.rollback("repeater")).error
     assert (undone, len(await support.pending())) == ([], 1)
     await support.rollback("maker")
     assert (undone, await support.pending()) == ([1], [])
+
+
+# Where failures meet
+
+
+async def test_a_retry_that_arrives_while_the_call_is_being_recovered_joins_it(sim, agent):
+    keys = []
+
+    async def pay(call: ToolContext):
+        keys.append(call.idempotency_key)
+        if len(keys) <= 3:
+            raise ConnectionError
+        await asyncio.sleep(0.3)
+
+    sim.default = once_then_done(("pay", {}))
+    support = agent(tool(pay, idempotent=True))
+    resuming = asyncio.create_task(support.resume((await support.run("Go")).id))
+    await until(lambda: len(keys) == 4)
+    assert {(await support.run("Go")).status, (await resuming).status} == {"completed"}
+    assert keys == keys[:1] * 4
+
+
+async def test_a_tool_error_on_a_later_try_does_not_clear_an_earlier_one(sim, agent):
+    payments = Payments(ConnectionError(), ToolError("The look-up failed."))
+    sim.default = once_then_done(REFUND)
+    run = await agent(payments.tool(idempotent=True, key="order_id")).run("Go")
+    assert run.status == "waiting" and "look-up failed" in run.pending[0].detail
+
+
+async def test_not_found_straight_after_a_timeout_does_not_mean_that_it_will_not_happen(sim, agent):
+    payments = Payments(TimeoutError())
+    sim.default = once_then_done(REFUND)
+    support = agent(payments.tool(reconcile=lambda: False))
+    run = await support.run("Go")
+    assert (run.status, len(payments.refunds)) == ("waiting", 1)
+    assert (await support.resume(run.id)).status == "completed"
+
+
+async def test_no_second_copy_starts_while_the_first_is_alive_even_if_idempotent(sim, agent):
+    finish, started = threading.Event(), []
+    sim.default = once_then_done(("act", {}))
+    act = tool(lambda: started.append(1) or finish.wait(10), name="act", idempotent=True, timeout=0.05)
+    assert ((await agent(act).run("Go")).status, started) == ("waiting", [1])
+    finish.set()
+
+
+@dataclasses.dataclass
+class Note:
+    written: float = dataclasses.field(default_factory=time.time)
+
+
+async def test_a_default_that_changes_does_not_make_it_another_call(sim, agent):
+    def file(note: Note) -> str:
+        return "Filed"
+
+    sim.default = once_then_done(("file", {"note": {}}))
+    support = agent(tool(file, approval=True))
+    run = await support.run("Go")
+    await support.approve(run.pending[0].id)
+    assert results(await support.resume(run.id))[0].text == "Filed"
+
+
+async def test_a_denial_stands_even_if_the_rule_has_changed(sim, agent):
+    rulings, looks = [True, False], []
+    sim.default = once_then_done(("look", {}))
+    support = agent(
+        tool(lambda: looks.append(1), name="look", read_only=True, approval=lambda: rulings.pop(0))
+    )
+    run = await support.run("Go")
+    await support.deny(run.pending[0].id)
+    assert ((await support.resume(run.id)).calls[0].status, looks) == ("denied", [])
+
+
+async def test_a_compensation_is_not_repeated_because_its_tool_may_be(sim, agent):
+    undone = []
+    sim.default = once_then_done(REFUND)
+    support = agent(Payments().tool(idempotent=True, compensate=lambda: undone.append(1) or 1 / 0))
+    assert ((await support.rollback((await support.run("Go")).id)).status, undone) == ("waiting", [1])
+
+
+async def test_a_run_that_joined_an_unknown_call_is_not_called_rolled_back(sim, agent):
+    sim.default = once_then_done(REFUND)
+    support = agent(Payments(ConnectionError()).tool(compensate=lambda: None))
+    first, joined = [await support.run("Go") for _ in range(2)]
+    assert (await support.rollback(joined.id)).pending == first.pending
+
+
+async def test_a_run_out_of_time_still_reports_its_effect(sim, agent):
+    sim.default = once_then_done(("act", {}), ("look", {}))
+    look = tool(partial(asyncio.sleep, delay=30, result=None), name="look", read_only=True)
+    run = await agent(tool(lambda: time.sleep(0.7), name="act"), look, max_time=0.5).run("Go")
+    assert (run.status, [call.status for call in run.calls]) == ("failed", ["done", "failed"])
+    assert b"delay" not in sim.requests[0].raw  # What a partial binds is not the model's to see.

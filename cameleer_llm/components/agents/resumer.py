@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from cameleer_llm.agent.journal import Journal
@@ -19,6 +20,7 @@ log = logging.getLogger("cameleer")
 
 LOOK_EVERY_SECONDS = 0.25
 RETRY_SECONDS = 30
+MAX_DELIVERIES = 2880  # A day of tries.
 MAX_RESUMING = 100
 
 
@@ -31,6 +33,11 @@ class Resumer:
 
     async def _watch(self) -> None:
         store = self._engine.store
+        with suppress(StoreError):
+            for name in await store.run_unsynced(runs.open_steps) - self.steps.keys() if store.exists else ():
+                log.warning(
+                    "Runs are waiting for the step %s, which these routes lack. Give a step that id.", name
+                )
         while True:
             try:
                 room = MAX_RESUMING - len(self._resuming)
@@ -62,28 +69,37 @@ class Resumer:
         """Takes one step, if the run is still due: to its next stop, or its result to `onComplete`."""
         if (row := await journal.open_if_due(RETRY_SECONDS)) is None:
             return False
-        if row.status in ("running", "waiting"):
-            try:
-                runner = step.runner(journal.transcript.start.chosen)
-            except BaseException:
-                journal.release()
-                raise
-            run = await runner.go_on(journal, Invocation())
-            log.log(
-                logging.ERROR if run.error else logging.INFO,
-                "Run %s is %s. %s",
-                run.id,
-                run.status,
-                run.error or "",
-            )
-            return True
         try:
-            if row.owes_result and step.on_complete:
+            if row.status in ("running", "waiting"):
+                await self._resume(journal, step)
+                return True
+            if row.owes_result > MAX_DELIVERIES:
+                log.error(
+                    "The result of run %s could not be sent to onComplete, and no longer will be", row.id
+                )
+            elif row.owes_result and step.on_complete:
                 await self._deliver(journal, step, row)
             await journal.delivered()
+            return False
         finally:
             journal.release()
-        return False
+
+    async def _resume(self, journal: Journal, step: "ToolStep") -> None:
+        start, live = journal.transcript.start, step.live_states.get(journal.run_id)
+        if start.has_deps and live is None:
+            error = "It began with variables or properties that are not JSON, and the process that held them is gone."
+            await journal.close("failed", error)
+            log.error("Run %s has failed. %s", journal.run_id, error)
+            return
+        invocation = Invocation(live, is_shutting_down=self._engine.finished.is_set)
+        run = await step.runner(start.chosen).go_on(journal, invocation)
+        log.log(
+            logging.ERROR if run.error else logging.INFO,
+            "Run %s is %s. %s",
+            run.id,
+            run.status,
+            run.error or "",
+        )
 
     async def _deliver(self, journal: Journal, step: "ToolStep", row: runs.RunRow) -> None:
         assert step.on_complete

@@ -1,13 +1,14 @@
 """ai-tool:NAME makes a route a tool. Each argument is a header, and the body at the end is the result."""
 
 import logging
+import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgspec
 
 from cameleer_llm.agent.signature import InvalidArguments
-from cameleer_llm.agent.tools import Action, Tool, ToolContext, ToolError, always, key_reader
+from cameleer_llm.agent.tools import Action, Tool, ToolContext, ToolError, Unsettled, always, key_reader
 from cameleer_llm.components.agents.state import exchange_for_call
 from cameleer_llm.components.agents.toolbox import Toolbox
 from cameleer_llm.core.errors import ConfigError, suggest
@@ -23,6 +24,7 @@ from cameleer_llm.engine.values import is_true, to_bool, to_text
 
 log = logging.getLogger("cameleer")
 
+_HEADER = re.compile(r"\bheaders?(?:\.|\['?|As\()([\w-]+)")
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
 
@@ -60,6 +62,12 @@ def consume(endpoint: Endpoint, route: Route) -> None:
     name, schema = endpoint.required_path("ai-tool:NAME"), _schema(options, endpoint)
     checker_for(schema)
     declared = list(schema["properties"])
+    # A header that is never set would let every call through unapproved.
+    for header in _HEADER.findall(f"{options.approval} {options.idempotency_key}"):
+        if header.lower() not in map(str.lower, declared) and not header.startswith("Camel"):
+            raise ConfigError(
+                f"${{header.{header}}} is not an argument of {name}. {suggest(header, declared)}"
+            )
 
     def start(arguments: Json, call: ToolContext) -> Exchange:
         exchange = exchange_for_call({key: arguments[key] for key in declared if key in arguments}, call)
@@ -104,6 +112,8 @@ async def _result_of(process: Processor, exchange: Exchange, engine: Engine) -> 
         await exchange.read_body()
         if exchange.unit.dead_lettered and exchange.exception:
             raise exchange.exception  # Parked is not done.
+        if exchange.stopped and exchange.headers.get("CamelAiRunStatus") == "waiting":
+            raise Unsettled(f"stopped at an agent, whose run {exchange.headers['CamelAiRunId']} is waiting")
 
     await engine.run(to_the_end, exchange)
     return to_text(exchange.body) if isinstance(exchange.body, bytes) else exchange.body
@@ -115,7 +125,7 @@ def _running(process: Processor, start: Start, engine: Engine) -> Action:
         try:
             result = await _result_of(process, exchange, engine)
         except Exception as error:
-            if isinstance(error, ToolError) or exchange.unit.has_lasting_effects:
+            if isinstance(error, ToolError | Unsettled) or exchange.unit.has_lasting_effects:
                 raise
             log.warning("Call %s failed, having changed nothing: %s", call.idempotency_key, describe(error))
             raise ToolError(f"{_for_the_model(error)} Nothing was changed.") from error

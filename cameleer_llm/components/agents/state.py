@@ -12,10 +12,12 @@ PROPERTIES = "exchangeProperty"
 
 
 class LiveState(NamedTuple):
-    """What is not JSON. It makes the run a scope of its own, and does not survive a restart."""
+    """The values that are not JSON. They make the run a scope of its own."""
 
     variables: dict[str, Any]
     properties: dict[str, Any]
+    is_storable: bool
+    """Each has a JSON form, as a date or a UUID has, which is in the context and serves after a restart."""
 
 
 def state_of(exchange: Exchange, left_out: str) -> tuple[Json, LiveState | None]:
@@ -23,18 +25,19 @@ def state_of(exchange: Exchange, left_out: str) -> tuple[Json, LiveState | None]
     variables, live_variables = _split(exchange.variables)
     properties, live_properties = _split(own)
     context = variables | {PROPERTIES: properties} if properties else variables
-    return context, LiveState(live_variables, live_properties) if live_variables or live_properties else None
+    if not live_variables and not live_properties:
+        return context, None
+    is_storable = len(variables) == len(exchange.variables) and len(properties) == len(own)
+    return context, LiveState(live_variables, live_properties, is_storable)
 
 
 def _split(values: dict[str, Any]) -> tuple[Json, dict[str, Any]]:
     stored: Json = {}
-    live = {}
     for name, value in values.items():
-        if (copy := as_context({name: value})) and copy[name] == value:
-            stored |= copy
-        else:
-            live[name] = value
-    return stored, live
+        stored |= as_context({name: value}) or {}
+    return stored, {
+        name: value for name, value in values.items() if name not in stored or stored[name] != value
+    }
 
 
 def exchange_for(context: Json, caller: str, scope: str, deps: object = None) -> Exchange:
@@ -46,6 +49,7 @@ def exchange_for(context: Json, caller: str, scope: str, deps: object = None) ->
         exchange.variables |= deps.variables
         exchange.properties |= deps.properties
     exchange.expects_reply, exchange.scope, exchange.unit.caller = True, scope, caller
+    exchange.unit.repeat_of(scope)
     return exchange
 
 

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from cachetools import LRUCache
+
 from cameleer_llm.agent.facade import ToolSource
 from cameleer_llm.agent.loop import Listener
 from cameleer_llm.agent.options import LoopOptions
@@ -11,9 +13,9 @@ from cameleer_llm.agent.run import LimitReached, NoSuchRun, Run, RunConflict, Ru
 from cameleer_llm.agent.runner import Invocation, Runner, by_name
 from cameleer_llm.agent.tools import Tool
 from cameleer_llm.components.agents.resumer import Resumer
-from cameleer_llm.components.agents.state import state_of
+from cameleer_llm.components.agents.state import LiveState, state_of
 from cameleer_llm.components.agents.toolbox import Toolbox
-from cameleer_llm.components.models.endpoint import ModelEndpoint
+from cameleer_llm.components.models.endpoint import ModelEndpoint, RouteModelOptions
 from cameleer_llm.components.models.prompts import Question, output_named
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.messages import Json
@@ -22,6 +24,8 @@ from cameleer_llm.core.options import read_options
 from cameleer_llm.engine import Endpoint, Exchange
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.lifecycle import Engine
+
+MAX_LIVE_STATES = 10_000
 
 
 def _steps_seen(engine: Engine) -> Counter[str]:
@@ -35,8 +39,9 @@ class ToolStep:
         self._toolbox = endpoint.engine.shared(Toolbox)
         self._run_id = endpoint.template(self._options.run_id) if self._options.run_id else None
         self.on_complete = endpoint.resolve(self._options.on_complete) if self._options.on_complete else None
-        self.name = self._options.agent_id or _stable_name(endpoint)
+        self.name = self._options.agent_id or _stable_name(endpoint, self._options)
         self.tools: dict[str, Tool] = {}
+        self.live_states: LRUCache[str, LiveState] = LRUCache(MAX_LIVE_STATES)
         self._loop_options = _loop_options(models)
         self._servers = _mcp_servers(self._options.mcp_server, self._options.mcp_timeout)
         endpoint.after_load(self._find_tools)
@@ -83,21 +88,32 @@ class ToolStep:
         """Gives a run that is completed or waiting. A failure is raised, for the route's error handler."""
         context, live = state_of(exchange, left_out=self._options.conversation_history_property)
         unit, place = exchange.unit.root, exchange.next_place()
-        invocation = Invocation(live, unit.caller, listener, exchange.begin_effect)
+
+        async def on_effect() -> None:
+            await exchange.begin_effect()
+            unit.has_lasting_effects = True  # A saga around the step does not undo its tools.
+
+        invocation = Invocation(live, unit.caller, listener, on_effect, self._engine.finished.is_set)
         runner, name = self.runner(question.chosen), await self._name_of_run(exchange, place)
-        unit.has_effects |= name is not None  # A server would go on with it anyway.
-        # A redelivered step comes to the same place with the same question, and so finds its run again.
-        own_id = f"run_{digest(exchange.scope or unit.id, self.name, place, question.messages, context)[:24]}"
+        unit.has_effects |= name is not None  # Its caller will ask for it again.
+        # A redelivered step comes to the same place, and so finds its run again.
+        run_id = name or f"run_{digest(unit.id, self.name, place)[:24]}"
+        may_exist, unit.may_repeat = unit.may_repeat and not name and self._engine.store.exists, True
+        if live:
+            self.live_states[run_id] = live
         try:
-            run = None if name else await self._redelivered(runner, own_id, exchange, invocation)
+            run = await _resumed(runner, run_id, invocation) if may_exist else None
             if run is None:
                 settings = read_options(CallOptions, question.settings, in_uri=False)
                 start = runner.start(question.messages, context, settings, name, live, question.chosen)
-                run = await runner.run(start, name or own_id, name is not None, invocation)
+                start.has_deps = live is not None and not live.is_storable
+                run = await runner.run(start, run_id, name is not None, invocation)
         except RunError as error:
             raise RouteError(
                 "IllegalStateException", str(error), status=409 if isinstance(error, RunConflict) else 400
             ) from None
+        if run.status == "completed":
+            self.live_states.pop(run_id, None)
         if run.status != "failed":
             return run
         exchange.set_header("CamelAiRunId", run.id)
@@ -116,27 +132,22 @@ class ToolStep:
             return None
         return f"{unit.caller}:{name}" if unit.caller else name
 
-    async def _redelivered(
-        self, runner: Runner, run_id: str, exchange: Exchange, invocation: Invocation
-    ) -> Run | None:
-        unit = exchange.unit.root
-        # Inside a tool call or a saga, an earlier process may have been here.
-        may_exist = run_id in unit.visited or exchange.scope is not None
-        unit.visited |= {run_id}
-        if not (may_exist and self._engine.store.exists):
-            return None
-        try:
-            return await runner.resume(run_id, invocation)
-        except NoSuchRun:
-            return None
+
+async def _resumed(runner: Runner, run_id: str, invocation: Invocation) -> Run | None:
+    try:
+        return await runner.resume(run_id, invocation)
+    except NoSuchRun:
+        return None
 
 
-def _stable_name(endpoint: Endpoint) -> str:
+def _stable_name(endpoint: Endpoint, options: RouteModelOptions) -> str:
+    """Survives a new model or prompt. Another step is not mistaken for it, unless it has the same tools and outlet."""
     if endpoint.is_dynamic or not endpoint.route:
         return f"{endpoint.uri.address}#{digest(endpoint.uri.options)[:8]}"
+    name = f"{endpoint.route}#{digest(options.tags, options.on_complete)[:6]}"
     seen = endpoint.engine.shared(_steps_seen)
-    seen[f"{endpoint.route}#"] += 1
-    return f"{endpoint.route}#{seen[f'{endpoint.route}#']}"
+    seen[name] += 1
+    return f"{name}.{seen[name]}"
 
 
 def _loop_options(models: ModelEndpoint) -> LoopOptions:

@@ -26,10 +26,12 @@ class Toolbox:
         for other in self.tools:
             if other is tool:
                 return
-            if other.name == tool.name and (
-                not other.tags or not tool.tags or set(other.tags) & set(tool.tags)
-            ):
-                raise ConfigError(f"There is already a tool '{tool.name}' that the same model would see.")
+            if other.name != tool.name:
+                continue
+            is_apart = other.tags and tool.tags and not set(other.tags) & set(tool.tags)
+            # The ledger knows a tool by its name, so two with effects would share their keys.
+            if not (is_apart and other.read_only and tool.read_only):
+                raise ConfigError(f"There is already a tool '{tool.name}'.")
         self.tools.append(tool)
 
     def tagged(self, patterns: Iterable[str]) -> list[Tool]:

@@ -129,10 +129,11 @@ def saga(node: Node, options: SagaOptions, compiler: Compiler) -> Processor:
 
 async def _within(current: Saga | None, steps: Processor, exchange: Exchange) -> Exception | None:
     """Runs the steps as part of that saga, or of none, and returns their failure."""
+    place, inner_place = exchange.place, exchange.next_place()
     outer, scope, writes = exchange.saga, exchange.scope, exchange.writes
     exchange.saga = current
     if current:  # After a saga has been undone, a second try must not look like a repeat to a back end.
-        exchange.scope, exchange.writes = current.id, 0
+        exchange.scope, exchange.writes, exchange.place = current.id, 0, inner_place
     try:
         await steps(exchange)
     except Exception as failure:
@@ -140,5 +141,5 @@ async def _within(current: Saga | None, steps: Processor, exchange: Exchange) ->
     finally:
         exchange.saga = outer
         if current:
-            exchange.scope, exchange.writes = scope, writes
+            exchange.scope, exchange.writes, exchange.place = scope, writes, place
     return None
