@@ -50,6 +50,10 @@ class Stream(Generic[R]):
         self.failed_attempts: tuple[Attempt, ...] = ()
         self._listeners: list[Callable[[R], None]] = []
         self._replayed = False
+        self.characters = 0
+        """Of the output so far, to estimate its usage from if it is cut."""
+        self._was_cut = False
+        self._on_cut: Callable[[], None] | None = None
 
     async def read(self) -> Sequence[Event]:
         """The events of the next network read. Empty at the end, when `result` is set."""
@@ -76,10 +80,22 @@ class Stream(Generic[R]):
         else:
             listener(self.result)
 
+    def when_cut(self, listener: Callable[[], None]) -> None:
+        """For the one policy next to the provider: it has failed, or was closed, before it was whole."""
+        self._on_cut = listener
+        if self._was_cut:
+            listener()
+
     def came_after(self, attempts: tuple[Attempt, ...]) -> None:
         self.failed_attempts = attempts + self.failed_attempts
         if self.result is not None:
             self.result.failed_attempts = attempts + self.result.failed_attempts
+
+    def _cut(self) -> None:
+        if self.result is None and not self._was_cut:
+            self._was_cut = True
+            if self._on_cut:
+                self._on_cut()
 
     def _finish(self, result: R) -> None:
         self.result = result

@@ -12,7 +12,7 @@ from cameleer_llm.core.errors import ModelError, bad_reply, invalid_request
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import Billing, Embeddings, Reply, Result
 from cameleer_llm.core.request import EmbeddingRequest, NativeRequest, Request, to_json
-from cameleer_llm.core.stream import Event, Stream, replay
+from cameleer_llm.core.stream import Event, Stream, ToolCallDelta, replay
 from cameleer_llm.core.usage import Rates
 from cameleer_llm.providers.codec import (
     EmbeddingFormat,
@@ -176,12 +176,16 @@ class _LiveStream(Stream[Reply]):
                 if not data:
                     await self._end()
             except BaseException as error:
-                await self._incoming.aclose()
+                await self.aclose()
                 if not isinstance(error, (ModelError, *MALFORMED)):
                     raise
                 failure = error if isinstance(error, ModelError) else unreadable(error)
                 self._error = self._provider.upstream.blame(failure, self._incoming)
         events, decoder.events, self._shown = decoder.events, [], True
+        for event in events:
+            self.characters += len(
+                event.arguments if isinstance(event, ToolCallDelta) else getattr(event, "text", "")
+            )
         return events
 
     async def _end(self) -> None:
@@ -194,6 +198,7 @@ class _LiveStream(Stream[Reply]):
         self._finish(reply)
 
     async def aclose(self) -> None:
+        self._cut()
         await self._incoming.aclose()
 
 
