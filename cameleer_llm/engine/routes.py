@@ -8,7 +8,7 @@ from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options
 from cameleer_llm.engine.compiler import URI, Compiler
 from cameleer_llm.engine.errors import RouteError
-from cameleer_llm.engine.exchange import Exchange, Processor, Unit
+from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Route
 from cameleer_llm.engine.recovery import ErrorHandler
 from cameleer_llm.engine.source import Node
@@ -128,7 +128,7 @@ def _with_completion(pipeline: Processor, node: Node, compiler: Compiler, *, eve
         if options.on_complete_only if failure else options.on_failure_only:
             return
         copy = exchange.branch()
-        copy.unit, copy.handling = Unit(), (*copy.handling, node.place)
+        copy.unit, copy.handling = copy.unit.apart(), (*copy.handling, node.place)
         if failure:
             copy.properties["CamelExceptionCaught"] = failure
         if options.use_original_message and exchange.original:

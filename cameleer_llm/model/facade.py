@@ -46,10 +46,15 @@ class Model:
         system: str | None = None,
         tools: Tools | None = None,
         output: Any = None,
+        scope: str = "",
         **options: Any,
     ) -> Reply:
-        """One whole reply. `output` is a type or a JSON Schema; `options` are those of `CallOptions`."""
+        """One whole reply. `output` is a type or a JSON Schema; `options` are those of `CallOptions`.
+
+        Calls with different `scope`s never share a cached or coalesced answer.
+        """
         request = build_request(messages, system, tools, output, self.default_output, options, stream=False)
+        request.scope = scope
         stream = await self.pipeline.chat.open(request)
         return stream.result or await stream.whole()
 
@@ -60,13 +65,17 @@ class Model:
         system: str | None = None,
         tools: Tools | None = None,
         output: Any = None,
+        scope: str = "",
         **options: Any,
     ) -> ModelStream:
         """The same call, streamed: `async with model.stream(...) as stream`."""
         request = build_request(messages, system, tools, output, self.default_output, options, stream=True)
+        request.scope = scope
         return ModelStream(self.pipeline.chat, request)
 
-    async def embed(self, texts: str | Iterable[str], *, dimensions: int | None = None) -> Embeddings:
+    async def embed(
+        self, texts: str | Iterable[str], *, dimensions: int | None = None, scope: str = ""
+    ) -> Embeddings:
         """A vector for each text. However many there are, they go in batches that the provider takes."""
         texts = [texts] if isinstance(texts, str) else list(texts)
         for position, text in enumerate(texts):
@@ -74,7 +83,8 @@ class Model:
                 raise invalid_request(f"texts[{position}] is {'empty' if text == '' else 'not text'}.")
         if not texts:
             return Embeddings([], charged=0.0)
-        return await (await self.pipeline.embeddings.open(EmbeddingRequest(texts, dimensions))).whole()
+        request = EmbeddingRequest(texts, dimensions, scope=scope)
+        return await (await self.pipeline.embeddings.open(request)).whole()
 
     def complete_sync(self, messages: Conversation, **arguments: Any) -> Reply:
         return run_blocking(self.complete(messages, **arguments))
@@ -82,8 +92,8 @@ class Model:
     def stream_sync(self, messages: Conversation, **arguments: Any) -> SyncModelStream:
         return SyncModelStream(self.stream(messages, **arguments))
 
-    def embed_sync(self, texts: str | Iterable[str], *, dimensions: int | None = None) -> Embeddings:
-        return run_blocking(self.embed(texts, dimensions=dimensions))
+    def embed_sync(self, texts: str | Iterable[str], **arguments: Any) -> Embeddings:
+        return run_blocking(self.embed(texts, **arguments))
 
     def check_keys(self) -> None:
         """Raises ConfigError now for a key that is missing, a fallback's too, rather than when it is needed."""

@@ -39,7 +39,13 @@ class Chat:
         self, exchange: Exchange, question: Question, output: Output | None, thinking: ThinkingFilter
     ) -> None:
         model = self._models.model(question.chosen.get("model"), "CamelOpenAIModel")
-        reply = await model.complete(question.messages, tools=self._tools, output=output, **question.settings)
+        reply = await model.complete(
+            question.messages,
+            tools=self._tools,
+            output=output,
+            scope=exchange.unit.root.caller,
+            **question.settings,
+        )
         text = thinking.feed(reply.text) + thinking.end()
         exchange.body = output.json_in(reply.message.answer) if output and reply.finish == "stop" else text
         if reply.tool_calls:
@@ -54,7 +60,11 @@ class Chat:
         """Its first chunk is empty, and means "open": what can be retried has then happened inside this step."""
         model = self._models.model(question.chosen.get("model"), "CamelOpenAIModel")
         async with model.stream(
-            question.messages, tools=self._tools, output=output, **question.settings
+            question.messages,
+            tools=self._tools,
+            output=output,
+            scope=exchange.unit.root.caller,
+            **question.settings,
         ) as stream:
             yield ""
             async for text in stream.text():

@@ -29,7 +29,9 @@ class Embed:
         several = isinstance(body, list | tuple)
         texts = [to_text(to_bytes(each)) for each in (body if several else [body])]
         dimensions = headers.get("CamelOpenAIEmbeddingDimensions")
-        result = await model.embed(texts, dimensions=to_int(dimensions) if dimensions else None)
+        result = await model.embed(
+            texts, dimensions=to_int(dimensions) if dimensions else None, scope=exchange.unit.root.caller
+        )
         vectors, reference = result.vectors, headers.get("CamelOpenAIReferenceEmbedding")
         exchange.body = vectors if several else vectors[0]
         more = {
