@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         ToolError,
         tool,
     )
+    from cameleer_llm.agent.mcp import McpServer
     from cameleer_llm.runtime import Runtime
     from cameleer_llm.store import StoreError
 
@@ -37,6 +38,7 @@ __all__ = [
     "Embeddings",
     "Event",
     "Image",
+    "McpServer",
     "Message",
     "Model",
     "ModelError",
@@ -69,5 +71,5 @@ def __getattr__(name: str) -> object:
     # A program that only calls models does not pay for importing the rest.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = {"Runtime": "runtime", "StoreError": "store"}.get(name, "agent")
+    home = {"McpServer": "agent.mcp", "Runtime": "runtime", "StoreError": "store"}.get(name, "agent")
     return getattr(importlib.import_module(f"{__name__}.{home}"), name)

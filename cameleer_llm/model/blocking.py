@@ -22,6 +22,12 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
         raise
 
 
+async def in_background(work: Coroutine[Any, Any, T]) -> T:
+    """Awaits work on that loop, from any loop."""
+    loop = _loops.get(os.getpid()) or _start_loop()
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
 def background_loop() -> asyncio.AbstractEventLoop | None:
     return _loops.get(os.getpid())
 
