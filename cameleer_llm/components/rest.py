@@ -16,6 +16,7 @@ PATH_PARAMETER = re.compile(r"\{([^{}/]+)\}")
 
 
 class ServedOptions(Options, frozen=True):
+    public: Annotated[bool, "It needs no key, even once the server has keys."] = False
     consumes: Annotated[tuple[str, ...], "The media types that a request may have."] = ()
     produces: Annotated[str | None, "The reply's Content-Type, unless the route sets one."] = None
     reply_headers: Annotated[tuple[str, ...], "Patterns for more headers to put in the reply."] = ()

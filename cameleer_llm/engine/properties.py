@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import javaproperties
 from msgspec import Meta
@@ -36,6 +36,16 @@ class ServerSettings(Options, frozen=True):
     host: Annotated[str, "The address to listen on."] = "127.0.0.1"
     port: Annotated[int, "The port; 0 picks a free one.", Meta(ge=0, le=65535)] = 8080
     max_body_size: Annotated[int, "The largest request, in bytes.", Meta(ge=0)] = MAX_BODY_BYTES
+    mcp_enabled: Annotated[bool, "Serve the exposed tools over MCP too."] = False
+    mcp_tags: Annotated[
+        tuple[str, ...], "The tags exposed at `/tools` and over MCP, such as `shop` or `shop*`."
+    ] = ()
+    mcp_path: Annotated[str, "Where MCP is served.", Meta(pattern=r"^/[^{}?#\s]*$")] = "/mcp"
+    mcp_server_name: Annotated[str, "The name that MCP clients see."] = "cameleer"
+    mcp_tool_timeout: Annotated[
+        Duration, "How long an MCP client waits; 0 is no limit. The tool runs on."
+    ] = Duration(20)
+    mcp_transport: Annotated[Literal["http"], "Serving over stdio is not supported."] = "http"
 
 
 class SagaSettings(Options, frozen=True):

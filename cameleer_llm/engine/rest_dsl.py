@@ -23,6 +23,7 @@ class RestOptions(Options, frozen=True):
     )
     reply_headers: Annotated[str | None, "Patterns for more headers to put in the reply."] = None
     client_request_validation: Annotated[bool | None, "Enforce required parameters."] = None
+    public: Annotated[bool | None, "It needs no key, even once the server has keys."] = None
 
 
 class RestConfiguration(Options, frozen=True):

@@ -1,31 +1,72 @@
-"""The ASGI application: /health and the routes that start from HTTP, behind the access rules."""
+"""The ASGI application: the routes that start from HTTP and the server's own, behind the access rules."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+from typing import TYPE_CHECKING
 
 from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.responses import Response
+from starlette.routing import Match, Route
+from starlette.types import Scope
 
 from cameleer_llm.components.rest import http_routes
+from cameleer_llm.core.errors import needs_extra
+from cameleer_llm.engine.lifecycle import Engine
+from cameleer_llm.engine.properties import ServerSettings
 from cameleer_llm.runtime import Runtime
-from cameleer_llm.server.access import LocalOnly
-from cameleer_llm.server.rest import starlette_routes
+from cameleer_llm.server.access import Gate
+from cameleer_llm.server.keyring import Keyring
+from cameleer_llm.server.ledger import ledger_routes
+from cameleer_llm.server.replies import EXPECTED_FAILURES, json_reply, refusal
+from cameleer_llm.server.rest import ByMethod, starlette_routes
+from cameleer_llm.server.tools import tool_routes
+
+if TYPE_CHECKING:
+    from cameleer_llm.server.mcp import McpEndpoint
 
 
 def create_app(runtime: Runtime) -> Starlette:
-    """For a runtime that has been entered."""
+    """For a runtime that is loaded. Serve it while the runtime runs, and with its lifespan."""
     engine = runtime.engine
+    keyring, mcp = Keyring(engine.store), _mcp_endpoint(engine)
+    routes = [
+        Route("/health", _health),
+        *starlette_routes(engine.shared(http_routes), engine),  # The user's win over those that follow.
+        *([mcp.route] if mcp else []),
+        *tool_routes(engine),
+        *ledger_routes(engine),
+    ]
 
-    async def health(request: Request) -> Response:
-        return JSONResponse({"status": "ok"})
+    def is_public(scope: Scope) -> bool:
+        found = next((route.endpoint for route in routes if route.matches(scope)[0] is Match.FULL), None)
+        return found is _health or (isinstance(found, ByMethod) and found.handler(scope).is_public)
 
-    async def refuse(request: Request, error: Exception) -> Response:
-        assert isinstance(error, HTTPException)
-        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        async with keyring.watching(), mcp.running() if mcp else nullcontext():
+            yield
 
     return Starlette(
-        routes=[Route("/health", health), *starlette_routes(engine.shared(http_routes), engine)],
-        middleware=[Middleware(LocalOnly)],
-        exception_handlers={HTTPException: refuse},
+        routes=routes,
+        middleware=[Middleware(Gate, keyring, is_public)],
+        exception_handlers=dict.fromkeys((*EXPECTED_FAILURES, Exception), _refuse),
+        lifespan=lifespan,
     )
+
+
+async def _health(request: Request) -> Response:
+    return json_reply({"status": "ok"})
+
+
+async def _refuse(request: Request, failure: Exception) -> Response:
+    return refusal(failure)
+
+
+def _mcp_endpoint(engine: Engine) -> "McpEndpoint | None":
+    if not engine.properties.settings(ServerSettings).mcp_enabled:
+        return None
+    with needs_extra("mcp", "camel.server.mcpEnabled"):
+        from cameleer_llm.server.mcp import McpEndpoint
+    return McpEndpoint(engine)

@@ -14,6 +14,7 @@ from cameleer_llm.engine.properties import MainSettings, ServerSettings
 from cameleer_llm.runtime import Runtime
 from cameleer_llm.server.access import is_loopback
 from cameleer_llm.server.app import create_app
+from cameleer_llm.store import Store, access_keys
 
 
 class _Server(uvicorn.Server):
@@ -22,16 +23,26 @@ class _Server(uvicorn.Server):
         yield  # Signals are for the program around it, which has more to drain than requests.
 
 
-def _bind(settings: ServerSettings) -> socket.socket:
-    if not is_loopback(settings.host):
-        raise ConfigError(f"With no keys, the server listens on loopback only, not on {settings.host}.")
+async def _has_keys(store: Store) -> bool:
+    try:
+        return store.exists and bool(await store.read(access_keys.issued))
+    finally:
+        await store.close()
+
+
+def _bind(settings: ServerSettings, has_keys: bool) -> socket.socket:
+    if not has_keys and not is_loopback(settings.host):
+        raise ConfigError(
+            f"With no keys, the server listens on loopback only, not on {settings.host}. "
+            "Make one first: cameleer keys create NAME"
+        )
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
     except OSError as error:
-        reason = os.strerror(error.errno or 0)
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such address"
         raise ConfigError(
-            f"Cannot listen on port {settings.port}: {reason}. Choose another with --port."
+            f"Cannot listen on {settings.host}, port {settings.port}: {reason}. See --host and --port."
         ) from None
 
 
@@ -40,13 +51,14 @@ async def listening(runtime: Runtime) -> AsyncIterator[str]:
     """Starts the runtime and serves it, and gives the base URL. If the port is taken, no route starts."""
     await asyncio.to_thread(runtime.load)
     properties = runtime.engine.properties
-    with _bind(properties.settings(ServerSettings)) as listener:
+    app = await asyncio.to_thread(create_app, runtime)  # It may import the MCP library, or the user's tools.
+    with _bind(properties.settings(ServerSettings), await _has_keys(runtime.engine.store)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         host, port = listener.getsockname()[:2]
         async with runtime:
             config = uvicorn.Config(
-                create_app(runtime),
-                lifespan="off",
+                app,
+                lifespan="on",
                 ws="none",
                 log_config=None,
                 log_level="warning",

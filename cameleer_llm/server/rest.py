@@ -24,6 +24,7 @@ from cameleer_llm.engine.exchange import TextStream
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.properties import ServerSettings
 from cameleer_llm.engine.values import crunch, from_json, name_matcher, to_bytes, to_int, to_json
+from cameleer_llm.server.bodies import read_body
 from cameleer_llm.store import StoreError
 
 MAX_PARAMETERS = 1000
@@ -51,15 +52,18 @@ class ByMethod:
     def __init__(self, handlers: dict[str, "Handler"]) -> None:
         self._handlers = handlers
 
+    def handler(self, scope: Scope) -> "Handler":
+        return self._handlers.get(scope["method"]) or self._handlers["GET"]  # It answers HEAD too.
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        handler = self._handlers.get(scope["method"]) or self._handlers["GET"]  # It answers HEAD too.
         with suppress(ClientDisconnect):
-            await handler.answer(Request(scope, receive), send)
+            await self.handler(scope).answer(Request(scope, receive), send)
 
 
 class Handler:
     def __init__(self, served: HttpRoute, engine: Engine) -> None:
         self._served, self._options, self._engine = served, served.options, engine
+        self.is_public = served.options.public
         self._path_names = PATH_PARAMETER.findall(served.path)
         self._is_asked_for = name_matcher(served.options.reply_headers)
         self._is_consumed = name_matcher(served.options.consumes)
@@ -100,9 +104,10 @@ class Handler:
 
     async def _exchange(self, request: Request) -> Exchange:
         media_type = request.headers.get("content-type", "")
-        payload = await self._read(request)
+        payload = await read_body(request, self._max_body)
         exchange = Exchange(wire.decoded(payload, media_type))
         exchange.expects_reply, exchange.received_body = True, payload
+        exchange.unit.caller = request.user.name
         exchange.unit.request_key = request.headers.get("idempotency-key")
         query = request.scope["query_string"].decode("latin-1")
         parameters = _parameters(query)
@@ -132,17 +137,6 @@ class Handler:
             except RouteError as error:
                 raise HTTPException(400, str(error)) from None
         return exchange
-
-    async def _read(self, request: Request) -> bytes:
-        too_large = HTTPException(413, f"The body is larger than the limit of {self._max_body:,} bytes.")
-        if int(request.headers.get("content-length", 0)) > self._max_body:
-            raise too_large
-        payload = bytearray()
-        async for chunk in request.stream():
-            payload += chunk
-            if len(payload) > self._max_body:
-                raise too_large
-        return bytes(payload)
 
     def _validate(self, exchange: Exchange, media_type: str) -> None:
         options = self._options

@@ -78,6 +78,19 @@ class Store:
             self._thread, self._run, lambda tx: query(tx, *args, **kwargs), "NORMAL"
         )
 
+    async def read(
+        self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """For a query that changes nothing. It does not wait for another connection's write."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(
+            self._thread, self._run, lambda tx: query(tx, *args, **kwargs), self._sync, "DEFERRED"
+        )
+
+    def twin(self) -> "Store":
+        """The same data, through a connection and a queue of its own where there can be one."""
+        return Store(f"sqlite:///{self.file}") if self.file else self
+
     async def close(self) -> None:
         """A file is opened again if it is needed again. A store in memory keeps what it holds."""
         if self._connection and self.file:
@@ -88,13 +101,13 @@ class Store:
             self._connection.close()
         self._connection, self._sync = None, "FULL"
 
-    def _run(self, query: Callable[[Transaction], T], sync: str = "FULL") -> T:
+    def _run(self, query: Callable[[Transaction], T], sync: str = "FULL", lock: str = "IMMEDIATE") -> T:
         try:
             self._connection = self._connection or self._open()
             if sync != self._sync:
                 self._connection.execute(f"PRAGMA synchronous = {sync}")
                 self._sync = sync
-            return _transact(self._connection, query)
+            return _transact(self._connection, query, lock)
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"The store {self.file or 'in memory'} failed: {error}.") from None
 
@@ -140,7 +153,9 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
             time.sleep(0.01)
 
 
-def _transact(connection: sqlite3.Connection, query: Callable[[Transaction], T]) -> T:
-    connection.execute("BEGIN IMMEDIATE")
+def _transact(
+    connection: sqlite3.Connection, query: Callable[[Transaction], T], lock: str = "IMMEDIATE"
+) -> T:
+    connection.execute(f"BEGIN {lock}")
     with connection:
         return query(Transaction(connection))

@@ -36,6 +36,12 @@ def is_claimed(tx: Transaction, key: Key) -> bool:
     return bool(tx.rows(sql, *key, tx.now))
 
 
+def oldest_in(tx: Transaction, repository: str) -> Key | None:
+    sql = """SELECT repository, message_key FROM idempotent_keys
+             WHERE repository = ? AND (expires_at IS NULL OR expires_at > ?) ORDER BY claimed_at LIMIT 1"""
+    return next((Key(*row) for row in tx.rows(sql, repository, tx.now)), None)
+
+
 def release(tx: Transaction, key: Key, proof: float | None = None) -> None:
     sql = "DELETE FROM idempotent_keys WHERE repository = ? AND message_key = ?"
     tx.change(f"{sql} AND claimed_at = COALESCE(?, claimed_at)", *key, proof)

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from cameleer_llm import Runtime
+from cameleer_llm.server import listening
 from tests.engine.support import in_virtual_time, serve, server_process
 
 
@@ -183,20 +184,23 @@ async def test_openai_pii_redaction(example, backend):
     )
 
 
-@in_virtual_time
-async def test_the_steps_of_mcp_server(example):
-    """Its `ai-tool:` sources are replaced, and its MCP settings left out."""
-    sources = {"stock-level": "direct:stock", "order-status": "direct:order"}
-    runtime = example("mcp-server", replace_from=sources)
-    Path("application.properties").unlink()
-    async with runtime:
-        asked = [("stock", "sku", "CAMEL-MUG"), ("stock", "sku", "X")]
-        asked += [("order", "orderId", "ORD-1001"), ("order", "orderId", "ORD-9999")]
-        assert [
-            (await runtime.send(f"direct:{to}", None, {name: value})).body for to, name, value in asked
-        ] == [
-            "42 CAMEL-MUG in stock",
-            "Unknown SKU X",
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_mcp_server(example, mode):
+    from mcp import Client
+
+    expected = [
+        ("stock_level", {"sku": "CAMEL-MUG"}, "42 CAMEL-MUG in stock"),
+        ("stock_level", {"sku": "X"}, "Unknown SKU X"),
+        (
+            "order_status",
+            {"orderId": "ORD-1001"},
             "Order ORD-1001 for customer C-482 in DK is paid with 2 line(s)",
-            "Unknown order ORD-9999",
-        ]
+        ),
+        ("order_status", {"orderId": "ORD-9999"}, "Unknown order ORD-9999"),
+    ]
+    async with listening(example("mcp-server")) as url, Client(f"{url}/mcp", mode=mode) as client:
+        assert client.server_info.name == "webshop"
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["order_status", "stock_level"]
+        for name, arguments, text in expected:
+            result = await client.call_tool(name, arguments)
+            assert (result.is_error, [block.text for block in result.content]) == (False, [text])

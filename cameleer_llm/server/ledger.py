@@ -1,0 +1,82 @@
+"""/runs and /calls: looking at the ledger, and deciding what waits in it."""
+
+from typing import Any
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from cameleer_llm.agent.operating import (
+    ask_server_to_resume,
+    call_report,
+    no_such_run,
+    run_report,
+    run_summary,
+)
+from cameleer_llm.agent.outcomes import ToolOutput
+from cameleer_llm.engine.lifecycle import Engine
+from cameleer_llm.engine.properties import ServerSettings
+from cameleer_llm.server.access import require_admin
+from cameleer_llm.server.bodies import parse_object, read_body
+from cameleer_llm.server.replies import json_reply
+from cameleer_llm.store import calls, runs
+
+# The rest is the route's own: its prompts, what its tools returned, and the text of its failures.
+_FOR_THE_RUNS_CALLER = ("id", "status", "started_at", "rolled_back", "text", "pending", "usage", "cost")
+
+
+class Denial(msgspec.Struct, forbid_unknown_fields=True):
+    reason: str = ""
+
+
+class Resolution(msgspec.Struct, forbid_unknown_fields=True):
+    result: Any = msgspec.UNSET
+    retry: bool = False
+
+
+def ledger_routes(engine: Engine) -> list[Route]:
+    store, max_body = engine.store, engine.properties.settings(ServerSettings).max_body_size
+
+    async def show_run(request: Request) -> Response:
+        run_id, caller = request.path_params["id"], request.user
+        run = await store.read(runs.find, run_id) if store.exists else None
+        if run is None or not caller.may_see(run.caller):
+            raise no_such_run(run_id)
+        report = await store.run_unsynced(run_report, run)
+        return json_reply(report if caller.grants.admin else {k: report[k] for k in _FOR_THE_RUNS_CALLER})
+
+    async def resume_run(request: Request) -> Response:
+        require_admin(request)
+        return json_reply(run_summary(await store.run(ask_server_to_resume, request.path_params["id"])), 202)
+
+    async def pending_calls(request: Request) -> Response:
+        pending = await store.run_unsynced(calls.pending) if store.exists else []
+        return json_reply({"calls": [call_report(c) for c in pending if request.user.may_see(c.caller)]})
+
+    async def approve(request: Request) -> Response:
+        by = require_admin(request).name
+        return json_reply(call_report(await store.run(calls.approve, request.path_params["id"], by)))
+
+    async def deny(request: Request) -> Response:
+        by = require_admin(request).name
+        reason = (await parse_object(await read_body(request, max_body), Denial)).reason
+        return json_reply(call_report(await store.run(calls.deny, request.path_params["id"], by, reason)))
+
+    async def resolve(request: Request) -> Response:
+        by = require_admin(request).name
+        said = await parse_object(await read_body(request, max_body), Resolution)
+        if said.retry == (said.result is not msgspec.UNSET):
+            raise HTTPException(400, 'Send {"result": ...} if it happened, or {"retry": true} if it did not.')
+        output = None if said.retry else ToolOutput.of(said.result).dump()
+        return json_reply(call_report(await store.run(calls.resolve, request.path_params["id"], by, output)))
+
+    return [
+        Route("/runs/{id:path}/resume", resume_run, methods=["POST"]),
+        Route("/runs/{id:path}", show_run),
+        Route("/calls", pending_calls),
+        Route("/calls/{id}/approve", approve, methods=["POST"]),
+        Route("/calls/{id}/deny", deny, methods=["POST"]),
+        Route("/calls/{id}/resolve", resolve, methods=["POST"]),
+    ]
