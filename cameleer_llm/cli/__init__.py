@@ -4,10 +4,12 @@ from typing import Annotated
 
 import typer
 
-from cameleer_llm.cli import ask, check, run, sagas
+from cameleer_llm.agent.run import RunError
+from cameleer_llm.cli import ask, audit, calls, check, keys, run, runs, sagas
 from cameleer_llm.cli.common import fail
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.store import StoreError
+from cameleer_llm.store.calls import CallError
 
 app = typer.Typer(
     help="An LLM gateway and agent-step runtime with Camel-compatible routes.",
@@ -19,6 +21,10 @@ app = typer.Typer(
 app.command()(ask.ask)
 app.command()(run.run)
 app.command()(check.check)
+app.command()(audit.audit)
+app.add_typer(keys.app, name="keys")
+app.add_typer(calls.app, name="calls")
+app.add_typer(runs.app, name="runs")
 app.add_typer(sagas.app, name="sagas")
 
 
@@ -42,5 +48,7 @@ def _options(
 def main() -> None:
     try:
         app()
-    except (ConfigError, StoreError) as error:
+    except (CallError, ConfigError, RunError, StoreError) as error:
         fail(str(error))
+    except UnicodeEncodeError as error:
+        fail(f"An argument or the output is not valid text: {error}.")

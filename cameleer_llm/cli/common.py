@@ -6,6 +6,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from cameleer_llm.cli.output import as_text
 from cameleer_llm.core.errors import ConfigError
 
 Paths = Annotated[
@@ -21,9 +22,12 @@ ConfigFile = Annotated[
 StoreUrl = Annotated[
     str | None,
     typer.Option(
-        metavar="URL", help="memory: or sqlite:///FILE; by default $CAMELEER_STORE, else .cameleer/state.db."
+        metavar="URL",
+        help="memory: or sqlite:///FILE; by default $CAMELEER_STORE, else the config's, else .cameleer/state.db.",
     ),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Limit = Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="How many of the latest to show.")]
 
 
 def route_paths(paths: list[Path] | None) -> list[Path]:
@@ -37,5 +41,5 @@ def parse_properties(written: list[str] | None) -> dict[str, object]:
 
 
 def fail(message: str) -> NoReturn:
-    typer.secho(message, fg="red", err=True)
+    typer.secho(as_text(message), fg="red", err=True)
     sys.exit(1)

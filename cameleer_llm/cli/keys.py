@@ -1,0 +1,59 @@
+import asyncio
+from typing import Annotated
+
+import msgspec
+import typer
+
+from cameleer_llm.agent.operating import moment
+from cameleer_llm.cli.common import AsJson, ConfigFile, StoreUrl, fail
+from cameleer_llm.cli.output import print_json, print_table
+from cameleer_llm.cli.storage import opened, rows, transact
+from cameleer_llm.store import access_keys
+
+app = typer.Typer(help="Make, list and revoke the keys that the server asks for.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+
+
+@app.command()
+def create(
+    name: Name,
+    tools: Annotated[
+        list[str] | None, typer.Option(metavar="TAGS", help="The tools that it reaches, such as shop,crm*.")
+    ] = None,
+    admin: Annotated[bool, typer.Option("--admin", help="It sees every run, and decides calls.")] = False,
+    store: StoreUrl = None,
+    config: ConfigFile = None,
+) -> None:
+    """Print a new key, once. From the first one on, the server asks every caller for a key."""
+    access_keys.check_name(name)
+    tags = tuple(filter(None, map(str.strip, ",".join(tools or ()).split(","))))
+    with opened(store, config) as found:
+        if not found.file:
+            fail("A key in a store in memory would be gone at once. Name the server's store with --store.")
+        typer.echo(asyncio.run(found.run(access_keys.create, name, access_keys.Grants(tags, admin))))
+
+
+@app.command("list")
+def list_keys(store: StoreUrl = None, config: ConfigFile = None, as_json: AsJson = False) -> None:
+    """List their names and grants."""
+    keys = [
+        {
+            "name": key.name,
+            **msgspec.structs.asdict(key.granted),
+            "created_at": moment(key.created_at),
+            "revoked_at": key.revoked_at and moment(key.revoked_at),
+        }
+        for key in rows(store, config, access_keys.issued)
+    ]
+    if as_json:
+        print_json(keys)
+    else:
+        print_table(keys, "name", "tools", "admin", "created_at", "revoked_at", if_empty="There are no keys.")
+
+
+@app.command()
+def revoke(name: Name, store: StoreUrl = None, config: ConfigFile = None) -> None:
+    """End a key. Its name cannot be used again."""
+    transact(store, config, lambda tx: access_keys.revoke(tx, name))
+    typer.echo("Revoked. A running server refuses it within a second.")
