@@ -12,6 +12,7 @@ import msgspec
 import cameleer_llm.runtime  # noqa: F401 (it registers every step)
 from cameleer_llm import components
 from cameleer_llm.agent.facade import AgentOptions
+from cameleer_llm.components.agents.mcp_servers import McpServerOptions
 from cameleer_llm.components.models.endpoint import RouteModelOptions
 from cameleer_llm.core.model_options import CallOptions, ModelOptions, ReliabilityOptions
 from cameleer_llm.core.options import Duration, Options, declared
@@ -166,6 +167,7 @@ TABLES = {
     "reliability options": lambda: options_table(ReliabilityOptions, without=CallOptions),
     "endpoint options": lambda: options_table(ModelOptions, without=ReliabilityOptions),
     "route model options": lambda: options_table(RouteModelOptions, without=ModelOptions),
+    "mcp server options": lambda: options_table(McpServerOptions),
     "presets": presets_table,
     "preset fields": preset_fields_table,
 }
