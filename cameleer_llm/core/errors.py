@@ -21,6 +21,8 @@ Kind = Literal[
     "connection",
     "bad_reply",
     "invalid_output",
+    "limit",
+    "budget",
 ]
 
 
@@ -71,6 +73,10 @@ class ModelError(Exception):
         self.usage = NO_USAGE
         self.cost: float | None = None
         self.attempts: tuple[Attempt, ...] = ()
+
+    def record_attempt(self, model: str) -> None:
+        facts = self.kind, self.message, self.status, self.request_id, self.usage, self.cost
+        self.attempts = (Attempt(model, *facts),)
 
     def __str__(self) -> str:
         if len(self.attempts) < 2:

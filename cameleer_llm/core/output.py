@@ -56,6 +56,10 @@ class Output:
         return text
 
 
+ANY_OBJECT = Output("object", {"type": "object"}, msgspec.json.decode).unchecked
+"""OpenAI's `json_object`: JSON of whatever shape the prompt describes."""
+
+
 def output_for(wanted: Any) -> Output:
     """Takes a JSON Schema as a dict, a Pydantic model, or any type that msgspec decodes."""
     if isinstance(wanted, Output):

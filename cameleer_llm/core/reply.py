@@ -35,6 +35,8 @@ class Result(msgspec.Struct, kw_only=True):
     charged: float | None = None
     """The provider's own figure for the cost, where it gives one."""
     billing: Billing | None = None
+    usage_is_estimated: bool = False
+    """The provider reported none, and a server has put its own estimate in `usage`."""
 
     @property
     def cost(self) -> float | None:
@@ -76,6 +78,10 @@ class Reply(Result):
     output: Any = None
     turn_id: str = ""
     """Ours, since providers' ids repeat. A cached or coalesced copy keeps it."""
+    native: bool = False
+    """It answers a `NativeRequest` in that request's own format, so `raw` may go to the client."""
+    abridged: bool = False
+    """The client was streamed more than `raw` holds, such as further choices."""
 
     @property
     def text(self) -> str:
@@ -93,7 +99,7 @@ class Reply(Result):
     def reusable(self) -> bool:
         calls = self.tool_calls
         whole = self.finish in ("stop", "tool_calls") and bool(calls or self.text)
-        return whole and all(call.invalid_arguments is None for call in calls)
+        return whole and not self.abridged and all(call.invalid_arguments is None for call in calls)
 
     def parse_output(self, output: Output) -> None:
         """Sets `output`, unless the model has yet to give its answer."""

@@ -1,7 +1,9 @@
 """What a caller asks for, before any provider is chosen."""
 
 import hashlib
+import re
 from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +13,9 @@ from cameleer_llm.core.errors import invalid_request
 from cameleer_llm.core.messages import Json, Message, plain_value
 from cameleer_llm.core.output import Output
 
+MAX_DROPPED = 32
+
+_NOT_SENT = ("stream", "translate", "conversation", "dropped")
 _encoder = msgspec.json.Encoder(enc_hook=plain_value)
 
 
@@ -19,6 +24,10 @@ def to_json(value: object) -> bytes:
         return _encoder.encode(value)
     except (TypeError, UnicodeEncodeError, RecursionError) as error:
         raise invalid_request(f"The request cannot be sent: {error}") from None
+
+
+def is_allowed(model: str, patterns: tuple[str, ...]) -> bool:
+    return not patterns or model in patterns or any(fnmatchcase(model, pattern) for pattern in patterns)
 
 
 class ToolSpec(msgspec.Struct, frozen=True, gc=False):
@@ -42,12 +51,14 @@ class Call(msgspec.Struct, kw_only=True, dict=True):
     stream: bool = False
     scope: str = ""
     """Callers in different scopes never share a cached or coalesced answer."""
+    allowed_models: tuple[str, ...] = ()
+    """If there are any, a fallback is tried only if its name fits one."""
 
     @cached_property
     def key(self) -> bytes:
         """Equal for requests that send the same thing to one endpoint, streamed or not."""
         # The fields left out are listed, so that a field added later is covered.
-        names = (name for name in self.__struct_fields__ if name not in ("stream", "translate"))
+        names = (name for name in self.__struct_fields__ if name not in _NOT_SENT)
         values = [getattr(self, name) for name in names]
         sent = [value.identity if isinstance(value, Output) else value for value in values]
         return hashlib.sha256(to_json(sent)).digest()
@@ -72,6 +83,21 @@ class NativeRequest(Call):
     issuers: tuple[str, ...] = ()
     """Who signed the reasoning in it."""
     call_ids: tuple[str, ...] = ()
+    headers: dict[str, str] = {}
+    """The client's headers that belong to its format."""
+    conversation: Callable[[], Request] | None = None
+    """Reads only the history and tools, for a provider that takes the other fields as they are."""
+    dropped: list[str] = []
+
+    def drop(self, name: str) -> None:
+        note_dropped(self.dropped, name)
+
+
+def note_dropped(dropped: list[str], name: str) -> None:
+    """Notes a field that could not be carried. The client chose the name, and it goes in a header."""
+    name = re.sub(r"[^\w.\[\]-]", "_", name[:64], flags=re.ASCII)
+    if name not in dropped and len(dropped) < MAX_DROPPED:
+        dropped.append(name)
 
 
 class EmbeddingRequest(Call):

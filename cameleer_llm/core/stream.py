@@ -7,7 +7,7 @@ import msgspec
 
 from cameleer_llm.core.errors import Attempt
 from cameleer_llm.core.messages import Reasoning, Text
-from cameleer_llm.core.reply import Reply, Result
+from cameleer_llm.core.reply import Reply, Result, Source
 from cameleer_llm.core.request import Call
 
 C = TypeVar("C", bound=Call)
@@ -36,7 +36,15 @@ class ToolCallDelta(msgspec.Struct, frozen=True, gc=False):
     """The next fragment of the arguments' JSON."""
 
 
-Event = TextDelta | ReasoningDelta | ToolCallStart | ToolCallDelta
+class Frames(msgspec.Struct, frozen=True, gc=False):
+    """Whole frames of a provider's own stream. Only a `NativeRequest` in its format is answered with them."""
+
+    data: bytes
+    text: str = ""
+    """The output in them, to estimate usage from."""
+
+
+Event = TextDelta | ReasoningDelta | ToolCallStart | ToolCallDelta | Frames
 
 
 class Stream(Generic[R]):
@@ -52,6 +60,11 @@ class Stream(Generic[R]):
         self._replayed = False
         self.characters = 0
         """Of the output so far, to estimate its usage from if it is cut."""
+        self.source: Source = result.source if result else "provider"
+        self.served_by = ""
+        """Where a server meters the call: `provider/model`, as it was asked for."""
+        self.output_limit: int | None = None
+        """The limit that a budget put on it."""
         self._was_cut = False
         self._on_cut: Callable[[], None] | None = None
 
@@ -111,6 +124,8 @@ class Callee(Protocol[C_contra, R]):
 
 def replay(reply: Reply) -> list[Event]:
     """The events of a reply that arrived whole."""
+    if reply.native:
+        return [Frames(b"")]  # Its client's writer makes them from `raw`, which says more than events can.
     events: list[Event] = [
         TextDelta(part.text) if isinstance(part, Text) else ReasoningDelta(part.text)
         for part in reply.message.parts

@@ -27,6 +27,11 @@ FINISH = {
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 24576}
 
 
+def effort_for(budget: int) -> str:
+    """For a model that takes no budget. Every model that takes an effort has these three."""
+    return next((effort for effort in ("low", "medium") if budget < 2 * _BUDGETS[effort]), "high")
+
+
 def thinking_fields(options: ModelOptions, target: Target) -> Json:
     effort, budget = options.reasoning_effort, options.thinking_budget
     if effort == "none" or budget == 0:

@@ -89,6 +89,9 @@ class StreamDecoder(ABC):
     def body(self) -> Json:
         """Raises `cut_short()` unless the reply is whole."""
 
+    def accept(self, reply: Reply) -> None:  # noqa: B027
+        """The body has been read as this reply: the last chance to add events."""
+
 
 @dataclass(frozen=True, slots=True)
 class WireFormat:
@@ -107,6 +110,10 @@ class WireFormat:
     """Its streams may be labelled application/json, like a whole reply."""
     pass_through: Callable[[Json, bool, Target], Json] | None = None
     """Fits a client's own body to the target."""
+    relay: Callable[[], StreamDecoder] | None = None
+    """In place of `stream_decoder`, for a client that reads this format itself."""
+    history_fields: tuple[str, ...] = ()
+    """Where a body has its conversation."""
     recover: Callable[[ModelError, Target], Target | None] = lambda error, target: None
     """A changed target with which a refused request will be accepted."""
 
@@ -143,7 +150,7 @@ def text_of(value: object) -> str:
 
 
 def with_model(fields: Json, streamed: bool, target: Target) -> Json:
-    return fields | {"model": target.model}
+    return fields | ({"model": target.model, "stream": True} if streamed else {"model": target.model})
 
 
 def with_extra_fields(body: Json, extra: Mapping[str, Any]) -> Json:

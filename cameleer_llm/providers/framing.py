@@ -1,8 +1,22 @@
-"""Cuts a byte stream into payloads, the same way wherever the network split it."""
+"""Cuts a byte stream into payloads, the same way wherever the network split it; and writes frames."""
 
 from codecs import BOM_UTF8
 
 import msgspec
+
+from cameleer_llm.core.messages import Json
+
+KEEP_ALIVE = b": keep-alive\n\n"
+
+
+def data_frame(chunk: Json) -> bytes:
+    return b"data: %b\n\n" % msgspec.json.encode(chunk)
+
+
+def named_frame(event: Json, payload: bytes | None = None) -> bytes:
+    """Anthropic's SDK skips a frame without a name. `payload` is the event as it was first written."""
+    name = str(event.get("type")).encode("unicode_escape")
+    return b"event: %b\ndata: %b\n\n" % (name, payload or msgspec.json.encode(event))
 
 
 class Lines:

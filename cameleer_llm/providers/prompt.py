@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from cameleer_llm.core.errors import ModelError, invalid_request
 from cameleer_llm.core.history import adapt_history, instructions_first
-from cameleer_llm.core.messages import INSTRUCTING, Message, Text
+from cameleer_llm.core.messages import INSTRUCTING, Json, Message, Text
 from cameleer_llm.core.model_options import CallOptions, ModelOptions
-from cameleer_llm.core.output import Output
+from cameleer_llm.core.output import ANY_OBJECT, Output
 from cameleer_llm.core.request import NativeRequest, Request, to_json
 from cameleer_llm.providers.codec import OutputFormat, Prompt, WireFormat
-from cameleer_llm.providers.openai_chat.dicts import ANY_CHAT_ISSUER
+from cameleer_llm.providers.foreign import translated
 from cameleer_llm.providers.target import Target, overlay
 
 # These tune an answer without changing what is asked. A fallback that cannot take one goes without it:
@@ -29,12 +29,14 @@ class PromptMaker:
         self._format = wire_format
         self._fit_id = re.compile(target.preset.call_id)
         self._issuers = {target.issuer}
-        if target.api == "openai-chat" and target.preset.takes_back_reasoning:
-            self._issuers.add(ANY_CHAT_ISSUER)
+        if target.api != "openai-chat" or target.preset.takes_back_reasoning:
+            self._issuers.add(target.api)  # Reasoning found in a body or a dict tells only its format.
         unwanted = (*wire_format.lacks, *target.preset.rejects)
         self._dropped = {name: None for name in _HINTS if is_fallback and name in unwanted}
         self._is_fallback = is_fallback
         self._defaults = replace(target.options, **self._dropped)
+        names = (name for name in CallOptions.__struct_fields__ if name != "additional_body_property")
+        self._has_options = any(getattr(self._defaults, name) != getattr(_NO_OPTIONS, name) for name in names)
 
     def make(self, request: Request) -> Prompt:
         options = self._options(request) if request.settings else self._defaults
@@ -73,13 +75,25 @@ class PromptMaker:
             return None
         return replace(request, settings=request.settings | dict.fromkeys(_HINTS))
 
+    def translated(self, request: NativeRequest) -> Request:
+        return translated(request, self._target, self._format, self._issuers)
+
+    def fitted(self, request: NativeRequest) -> Json:
+        """A body in the target's own format. At most its conversation is written anew."""
+        assert self._format.pass_through
+        fields: Json = request.fields
+        if not self.can_pass_through(request):
+            conversation = (request.conversation or request.translate)()
+            if any(each.issuer and each.issuer not in self._issuers for each in conversation.messages):
+                request.drop("reasoning")
+            kept = {name: value for name, value in fields.items() if name not in self._format.history_fields}
+            fields = self._format.encode(self.make(conversation), self._target) | kept
+        return self._format.pass_through(fields, request.stream, self._target)
+
     def can_pass_through(self, request: NativeRequest) -> bool:
         """Not if the endpoint's own options have to be worked in, or the history has to be adapted."""
-        names = (name for name in CallOptions.__struct_fields__ if name != "additional_body_property")
         return (
-            request.wire_format == self._target.api
-            and self._format.pass_through is not None
-            and all(getattr(self._defaults, name) is getattr(_NO_OPTIONS, name) for name in names)
+            not self._has_options
             and self._issuers.issuperset(request.issuers)
             and all(map(self._fit_id.fullmatch, request.call_ids))
         )
@@ -93,7 +107,9 @@ class PromptMaker:
 
     def _ask_for(self, output: Output, prompt: Prompt) -> None:
         support = self._target.preset.structured_output
-        if support == "schema":
+        if output is ANY_OBJECT:
+            support = "prompt" if support == "prompt" else "json"
+        elif support == "schema":
             prompt.output = _in_dialect(self._format, output)
         if prompt.output is None:
             prompt.json_mode = support == "json" and not prompt.tools

@@ -22,6 +22,7 @@ from cameleer_llm.providers.codec import (
     with_extra_fields,
 )
 from cameleer_llm.providers.failures import readable, reported_error
+from cameleer_llm.providers.foreign import without_refused_hints
 from cameleer_llm.providers.prompt import PromptMaker
 from cameleer_llm.providers.target import Target, overlay
 from cameleer_llm.providers.upstream import MALFORMED, Incoming, Upstream, unreadable
@@ -81,13 +82,22 @@ class ChatProvider(Provider):
         self._prompts = PromptMaker(target, self._format, stands_in_for)
         self._urls = [self._format.url(target, streamed) for streamed in (False, True)]
 
-    async def open(self, request: Request | NativeRequest) -> Stream[Reply]:
+    async def open(
+        self, request: Request | NativeRequest, native: NativeRequest | None = None
+    ) -> Stream[Reply]:
+        """`native` is what a gateway's client sent, if `request` was translated from it."""
         target, incoming = self.target, None
         try:
-            if isinstance(request, NativeRequest) and not self._prompts.can_pass_through(request):
-                request = request.translate()
-            decoder = self._format.stream_decoder() if request.stream else None
-            incoming = await self.upstream.post(self._urls[request.stream], self._encode(request))
+            new_decoder, headers = self._format.stream_decoder, None
+            if isinstance(request, NativeRequest):
+                native = request
+                if native.wire_format == target.api and self._format.relay:
+                    new_decoder, headers = self._format.relay, native.headers
+                else:
+                    request = self._prompts.translated(native)
+            decoder = new_decoder() if request.stream else None
+            body = self._encode_for_client(request) if native else self._encode(request)
+            incoming = await self.upstream.post(self._urls[request.stream], body, headers)
             if decoder is None or self._answered_whole(incoming):
                 return Stream(self.read_reply(await self._read_json(incoming), request, incoming))
         except ModelError as error:
@@ -95,27 +105,55 @@ class ChatProvider(Provider):
             if amended := self._format.recover(error, target):
                 self.target = amended
                 self.upstream.add_headers(amended.options.additional_header)
-            elif plainer := self._prompts.without_hints(request, error):
+            elif plainer := (
+                without_refused_hints(native, request, error)
+                if native and isinstance(request, Request)
+                else self._prompts.without_hints(request, error)
+            ):
                 request = plainer
             else:
                 raise
         else:
             return await _LiveStream(self, request, incoming, decoder).opened()
-        return await self.open(request)
+        return await self.open(request, native)
+
+    async def count_tokens(self, request: NativeRequest) -> int | None:
+        """None unless this is Anthropic's API, and the request can go to it as it is."""
+        if self.target.api != "anthropic" or not self._prompts.can_pass_through(request):
+            return None
+        fields = {
+            name: value for name, value in request.fields.items() if name not in ("max_tokens", "stream")
+        }
+        try:
+            incoming = await self.upstream.post(
+                f"{self._urls[False]}/count_tokens",
+                to_json(fields | {"model": self.target.model}),
+                request.headers,
+            )
+            counted = (await self._read_json(incoming)).get("input_tokens")
+        except ModelError as error:
+            self.upstream.blame(error)
+            raise
+        return counted if isinstance(counted, int) else None
 
     def _answered_whole(self, incoming: Incoming) -> bool:
         """Some servers ignore the request to stream."""
         content_type = incoming.response.headers.get("content-type", "")
         return content_type.startswith(("application/json", "text/html")) and not self._format.streams_as_json
 
+    def _encode_for_client(self, request: Request | NativeRequest) -> bytes:
+        """Schemas, markers and opaque payloads are a client's own JSON, so they may have any shape."""
+        try:
+            return self._encode(request)
+        except MALFORMED as error:
+            raise invalid_request(f"A schema, cache marker or signature is malformed: {error}") from None
+
     def _encode(self, request: Request | NativeRequest) -> bytes:
         if isinstance(request, Request):
             prompt = self._prompts.make(request)
             body, extra = self._format.encode(prompt, self.target), prompt.options.additional_body_property
         else:
-            assert self._format.pass_through
-            body = self._format.pass_through(request.fields, request.stream, self.target)
-            extra = self.target.options.additional_body_property
+            body, extra = self._prompts.fitted(request), self.target.options.additional_body_property
         if self.target.preset.body:
             body = overlay(self.target.preset.body, body)
         return to_json(with_extra_fields(body, extra) if extra else body)
@@ -136,7 +174,9 @@ class ChatProvider(Provider):
                 reply.finish = "unknown"
             elif reply.finish == "unknown" and not reply.message.parts and not reply.usage.output_tokens:
                 raise bad_reply("The reply has no content and no finish reason.")
-        if isinstance(request, Request) and request.output:
+        if isinstance(request, NativeRequest):
+            reply.native = True
+        elif request.output:
             reply.parse_output(request.output)
         return reply
 
@@ -193,6 +233,7 @@ class _LiveStream(Stream[Reply]):
         await self._incoming.linger()
         await self._incoming.aclose()
         reply = self._provider.read_reply(decoder.body(), self._request, self._incoming)
+        decoder.accept(reply)
         if not self._shown and not decoder.events:
             decoder.events = replay(reply)
         self._finish(reply)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 
-from cameleer_llm.core.errors import Attempt, ConfigError, ModelError, bad_reply
+from cameleer_llm.core.errors import ConfigError, ModelError, bad_reply
 from cameleer_llm.providers.credentials import credentials_for
 from cameleer_llm.providers.credentials.base import Credentials
 from cameleer_llm.providers.failures import MAX_MESSAGE_CHARS, http_error, request_id_in
@@ -63,9 +63,18 @@ class Upstream:
     def add_headers(self, headers: Mapping[str, str]) -> None:
         self._headers |= {name.title(): value[:] for name, value in headers.items()}
 
-    async def post(self, url: str, body: bytes) -> "Incoming":
+    def _with_clients(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """A gateway client's headers replace the preset's, but not the endpoint's own. Betas add up."""
+        merged = {**self._headers, **headers}
+        for name in map(str.title, self._target.options.additional_header):
+            merged[name] = self._headers[name]
+        if "Anthropic-Beta" in headers and "Anthropic-Beta" in self._headers:
+            merged["Anthropic-Beta"] = f"{self._headers['Anthropic-Beta']},{headers['Anthropic-Beta']}"
+        return merged
+
+    async def post(self, url: str, body: bytes, clients: Mapping[str, str] | None = None) -> "Incoming":
         """Returns when a successful reply begins."""
-        headers = self._headers
+        headers = self._with_clients(clients) if clients else self._headers
         watchdog = Watchdog(self._idle, self._total, self._sending)
         try:
             with watchdog:
@@ -97,8 +106,7 @@ class Upstream:
         error.message = error.message[:MAX_MESSAGE_CHARS]
         error.args = (error.message,)
         error.request_id = error.request_id or (incoming.request_id if incoming else None)
-        facts = error.kind, error.message, error.status, error.request_id, error.usage, error.cost
-        error.attempts = (Attempt(self.label, *facts),)
+        error.record_attempt(self.label)
         error.__context__ = None
         return error
 

@@ -1,6 +1,6 @@
 """Anthropic Messages."""
 
-from cameleer_llm.providers.anthropic import reply, request, stream
+from cameleer_llm.providers.anthropic import relay, reply, request, stream
 from cameleer_llm.providers.claude import drop_unbound_thinking
 from cameleer_llm.providers.codec import WireFormat, with_model
 from cameleer_llm.providers.schemas import claude_output
@@ -13,6 +13,8 @@ FORMAT = WireFormat(
     output_format=claude_output,
     system_apart=True,
     pass_through=with_model,
+    relay=relay.MessagesRelay,
+    history_fields=("system", "messages"),
     lacks=("seed", "previous_response_id", "conversation_id"),
     recover=drop_unbound_thinking,
 )

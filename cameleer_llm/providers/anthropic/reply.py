@@ -10,7 +10,7 @@ def decode(body: Json, issuer: str) -> Reply:
     usage = body.get("usage") or {}
     read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
     return Reply(
-        Message("assistant", tuple(map(_part, body["content"])), issuer),
+        Message("assistant", tuple(map(assistant_part, body["content"])), issuer),
         FINISH.get(finish, finish),
         body.get("id"),
         usage=Usage(
@@ -25,7 +25,7 @@ def decode(body: Json, issuer: str) -> Reply:
     )
 
 
-def _part(block: Json) -> Part:
+def assistant_part(block: Json) -> Part:
     match block["type"]:
         case "text":
             cited = {"citations": block["citations"]} if block.get("citations") else None

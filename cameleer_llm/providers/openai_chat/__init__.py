@@ -1,7 +1,7 @@
 """OpenAI Chat Completions, which most vendors also speak."""
 
 from cameleer_llm.providers.codec import WireFormat
-from cameleer_llm.providers.openai_chat import reply, request, stream
+from cameleer_llm.providers.openai_chat import native, relay, reply, request, stream
 from cameleer_llm.providers.schemas import openai_output
 
 FORMAT = WireFormat(
@@ -10,6 +10,8 @@ FORMAT = WireFormat(
     decode=reply.decode,
     stream_decoder=stream.ChatStream,
     output_format=openai_output,
-    pass_through=request.pass_through,
+    pass_through=native.pass_through,
+    relay=relay.ChatRelay,
+    history_fields=("messages",),
     lacks=("thinking_budget", "previous_response_id", "conversation_id"),
 )

@@ -58,15 +58,15 @@ def _part(part: Any) -> Text | Image | Document:
         return Text(text_of(part[kind]), cache_control=marker)
     if kind == "image_url":
         image = part[kind] if isinstance(part[kind], dict) else {"url": part[kind]}
-        return Image(**_source(image["url"]), detail=image.get("detail"), cache_control=marker)
+        return Image(**media_source(image["url"]), detail=image.get("detail"), cache_control=marker)
     if kind == "file":
         return Document(
-            **_source(part[kind]["file_data"]), name=part[kind].get("filename"), cache_control=marker
+            **media_source(part[kind]["file_data"]), name=part[kind].get("filename"), cache_control=marker
         )
     raise ValueError(f"a part of type '{kind}' is not supported; text, image_url and file are")
 
 
-def _source(url: str) -> Json:
+def media_source(url: str) -> Json:
     if not url.startswith("data:"):
         return {"url": url}
     header, _, data = url.partition(";base64,")

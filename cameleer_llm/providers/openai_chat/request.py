@@ -15,7 +15,7 @@ from cameleer_llm.core.messages import (
     ToolResult,
 )
 from cameleer_llm.core.request import ToolSpec, to_json
-from cameleer_llm.providers.codec import ACKNOWLEDGEMENT, Prompt, present, with_extra_fields, with_model
+from cameleer_llm.providers.codec import ACKNOWLEDGEMENT, Prompt, present
 from cameleer_llm.providers.media import as_url, cannot_carry, text_in
 from cameleer_llm.providers.target import Target
 
@@ -62,12 +62,6 @@ def encode(prompt: Prompt, target: Target) -> Json:
         if preset.stream_options:
             body["stream_options"] = {"include_usage": True}
     return body
-
-
-def pass_through(fields: Json, streamed: bool, target: Target) -> Json:
-    body = with_model(fields, streamed, target)
-    asks_for_usage = streamed and target.preset.stream_options
-    return with_extra_fields(body, {"stream_options.include_usage": True}) if asks_for_usage else body
 
 
 class _Function(msgspec.Struct, omit_defaults=True):

@@ -11,7 +11,7 @@ from cameleer_llm.providers.openai_chat.reply import check_choice, reasoning_tex
 
 
 @dataclass(slots=True)
-class _Call:
+class StreamedCall:
     position: int
     given_id: str | None
     id: str
@@ -36,9 +36,9 @@ class ChatStream(StreamDecoder):
         self._thinking: list[str] = []
         self._details: list[tuple[Json, list[str]]] = []
         self._extra_content: Json | None = None
-        self._calls: list[_Call] = []
-        self._by_index: dict[int | None, _Call] = {}
-        self._by_id: dict[str, _Call] = {}
+        self._calls: list[StreamedCall] = []
+        self._by_index: dict[int | None, StreamedCall] = {}
+        self._by_id: dict[str, StreamedCall] = {}
 
     def add(self, chunk: Json) -> None:
         choices = chunk.get("choices")
@@ -112,7 +112,9 @@ class ChatStream(StreamDecoder):
             call.arguments.append(arguments)
             self.events.append(ToolCallDelta(call.position, arguments))
 
-    def _call_for(self, index: int | None, given_id: str | None, name: str | None, arguments: str) -> _Call:
+    def _call_for(
+        self, index: int | None, given_id: str | None, name: str | None, arguments: str
+    ) -> StreamedCall:
         """Vendors repeat an index across calls, repeat an id across calls, or leave either out."""
         call = self._by_index.get(index)
         if given_id and call and call.given_id and call.given_id != given_id:
@@ -125,7 +127,7 @@ class ChatStream(StreamDecoder):
             call = self._by_id.get(given_id) if given_id else (self._calls[-1] if index is None else None)
         if call is None:
             usable_id = given_id if given_id and given_id not in self._by_id else mint_call_id()
-            call = self._by_id[usable_id] = _Call(len(self._calls), given_id, usable_id)
+            call = self._by_id[usable_id] = StreamedCall(len(self._calls), given_id, usable_id)
             self._calls.append(call)
         self._by_index[index] = call
         return call

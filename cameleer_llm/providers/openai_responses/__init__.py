@@ -2,7 +2,7 @@
 
 from cameleer_llm.providers.codec import WireFormat, with_model
 from cameleer_llm.providers.openai_chat.request import openai_url
-from cameleer_llm.providers.openai_responses import reply, request, stream
+from cameleer_llm.providers.openai_responses import relay, reply, request, stream
 from cameleer_llm.providers.schemas import openai_output
 
 FORMAT = WireFormat(
@@ -12,5 +12,7 @@ FORMAT = WireFormat(
     stream_decoder=stream.ResponsesStream,
     output_format=openai_output,
     pass_through=with_model,
+    relay=relay.ResponsesRelay,
+    history_fields=("instructions", "input"),
     lacks=("thinking_budget", "stop", "seed"),
 )

@@ -51,7 +51,8 @@ class Asked(Protocol):
 
 
 class ClientFormat(Protocol):
-    api: str
+    @property
+    def api(self) -> str: ...
 
     def read(self, body: bytes, headers: Sequence[tuple[bytes, bytes]]) -> Asked:
         """Raises Refusal."""

@@ -1,0 +1,61 @@
+"""Fits a gateway client's request to a provider of another format, and notes what it goes without."""
+
+import re
+from collections.abc import Container
+
+from msgspec.structs import replace
+
+from cameleer_llm.core.errors import ModelError
+from cameleer_llm.core.request import NativeRequest, Request
+from cameleer_llm.providers.claude import effort_for
+from cameleer_llm.providers.codec import WireFormat
+from cameleer_llm.providers.target import Target
+
+# Settings that tune an answer without changing what is asked, by the words that a refusal names them with.
+_HINTS = {
+    re.compile(r"temperature|top_?p\b"): ("temperature", "top_p"),
+    re.compile(r"seed"): ("seed",),
+    re.compile(r"reasoning|thinking|effort"): ("reasoning_effort", "thinking_budget", "show_reasoning"),
+    re.compile(r"parallel"): ("parallel_tool_calls",),
+}
+_HINT_NAMES = {name for names in _HINTS.values() for name in names}
+
+
+def translated(
+    native: NativeRequest, target: Target, wire_format: WireFormat, issuers: Container[str]
+) -> Request:
+    request = native.translate()
+    settings = dict(request.settings)
+    for name in (*wire_format.lacks, *target.preset.rejects):
+        if name in _HINT_NAMES and (value := settings.pop(name, True)) is not True:
+            if name == "thinking_budget":
+                settings.setdefault("reasoning_effort", effort_for(value))
+            else:
+                native.drop(name)
+    if any(message.issuer and message.issuer not in issuers for message in request.messages):
+        native.drop("reasoning")
+    if not _takes_cache_markers(target) and (
+        any(tool.cache_control for tool in request.tools)
+        or any(part.cache_control for message in request.messages for part in message.parts)
+    ):
+        native.drop("cache_control")
+    return replace(request, settings=settings)
+
+
+def without_refused_hints(native: NativeRequest, request: Request, refusal: ModelError) -> Request | None:
+    """What to try next. The client tuned its request for another model, and cannot know what this one takes."""
+    if refusal.kind != "invalid_request" or refusal.status not in (400, 422):
+        return None
+    said = refusal.message.lower()
+    named = (name for words, names in _HINTS.items() if words.search(said) for name in names)
+    if not (refused := [name for name in named if request.settings.get(name) is not None]):
+        return None
+    for name in refused:
+        native.drop(name)
+    return replace(request, settings={k: v for k, v in request.settings.items() if k not in refused})
+
+
+def _takes_cache_markers(target: Target) -> bool:
+    if target.api == "bedrock":
+        return target.options.prompt_caching == "true"
+    return target.api == "anthropic" or (target.api == "openai-chat" and target.preset.cache_markers)

@@ -1,0 +1,149 @@
+"""Relays Chat Completions, and straightens what vendors bend so that OpenAI's SDK reads it right."""
+
+from typing import Literal
+
+import msgspec
+
+from cameleer_llm.core.messages import Json
+from cameleer_llm.core.reply import Reply
+from cameleer_llm.providers.framing import data_frame
+from cameleer_llm.providers.openai_chat.reply import split_content
+from cameleer_llm.providers.openai_chat.stream import ChatStream, StreamedCall
+from cameleer_llm.providers.relay import Relay
+
+CHUNK = "chat.completion.chunk"
+
+
+class _Delta(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    content: str
+    role: None = None
+    refusal: None = None
+    reasoning_content: None = None
+    tool_calls: None = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    index: Literal[0]
+    delta: _Delta
+    finish_reason: None = None
+    logprobs: None = None
+    error: None = None
+
+
+class _TextChunk(msgspec.Struct, gc=False):
+    object: Literal["chat.completion.chunk"]
+    choices: tuple[_Choice]
+    usage: None = None
+    error: None = None
+
+
+_decode_text = msgspec.json.Decoder(_TextChunk).decode
+
+
+def finish_reason(reply: Reply) -> str:
+    if reply.finish == "unknown":  # The provider ended its reply properly, but gave no reason.
+        return "length" if reply.tool_calls else "stop"
+    return "length" if reply.finish == "paused" else reply.finish
+
+
+def with_plain_content(message: Json) -> Json:
+    """Mistral's content may be a list of text and thinking."""
+    if not isinstance(message.get("content"), list):
+        return message
+    text, thought = split_content(message["content"])
+    return message | {"content": text} | ({"reasoning_content": thought} if thought else {})
+
+
+class _CallTracker(ChatStream):
+    """Notes which call each fragment was taken to belong to."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.owners: list[StreamedCall] = []
+
+    def _call_for(
+        self, index: int | None, given_id: str | None, name: str | None, arguments: str
+    ) -> StreamedCall:
+        self.owners.append(super()._call_for(index, given_id, name, arguments))
+        return self.owners[-1]
+
+
+class ChatRelay(Relay):
+    """Usage and `[DONE]` are left to each client's writer: clients that share a call may differ on usage."""
+
+    text_prefix = b"data: "
+
+    def __init__(self) -> None:
+        self._tracker = _CallTracker()
+        super().__init__(self._tracker)
+        self._has_role: set[int] = set()
+        self._names: dict[int, str] = {}
+        self._without_arguments: set[int] = set()
+        self._finishing: Json | None = None
+        self._abridged = False
+
+    def skim(self, payload: bytes) -> str | None:
+        return _decode_text(payload).choices[0].delta.content
+
+    def text_chunk(self, text: str) -> Json:
+        return {"choices": [{"delta": {"content": text}}]}
+
+    def forward(self, chunk: Json, payload: bytes) -> bytes:
+        self._tracker.owners.clear()
+        self.add(chunk)
+        if not chunk.get("choices"):
+            return b"" if chunk.get("usage") else b"data: %b\n\n" % payload
+        fitted = chunk | {"object": CHUNK} | ({"usage": None} if chunk.get("usage") else {})
+        choices = fitted["choices"] = [self._fit_choice(choice) for choice in chunk["choices"]]
+        for position, choice in enumerate(choices):
+            if choice["index"] == 0 and choice.get("finish_reason"):
+                if len(choices) == 1 and not any(choice["delta"].values()):
+                    self._finishing = fitted
+                    return b""
+                self._finishing = fitted | {"choices": [choice | {"delta": {}, "logprobs": None}]}
+                choices[position] = choice | {"finish_reason": None}
+        return b"data: %b\n\n" % payload if fitted == chunk else data_frame(fitted)
+
+    def _fit_choice(self, choice: Json) -> Json:
+        index, delta = choice.get("index") or 0, choice.get("delta") or {}
+        if self._tracker.events and not any(delta.values()):  # A whole reply in one chunk.
+            delta = choice.get("message") or delta
+        delta = dict(with_plain_content(delta))
+        self._abridged |= bool(index or choice.get("logprobs") or delta.get("audio"))
+        # The SDK joins every string that it is sent twice, the role too.
+        if index not in self._has_role:
+            self._has_role.add(index)
+            delta["role"] = "assistant"
+        elif delta.get("role"):
+            del delta["role"]
+        if index == 0 and delta.get("tool_calls"):
+            delta["tool_calls"] = list(map(self._fit_call, delta["tool_calls"], self._tracker.owners))
+        return choice | {"index": index, "delta": delta}
+
+    def _fit_call(self, fragment: Json, call: StreamedCall) -> Json:
+        fitted = {name: value for name, value in fragment.items() if name != "id"} | {"index": call.position}
+        if call.position not in self._names:
+            fitted |= {"id": call.id, "type": fragment.get("type") or "function"}
+            self._names[call.position] = ""
+            self._without_arguments.add(call.position)
+        elif not fitted.get("type"):
+            fitted.pop("type", None)
+        function = dict(fragment.get("function") or {})
+        if function.get("name") == self._names[call.position]:
+            del function["name"]
+        self._names[call.position] += function.get("name") or ""
+        if not isinstance(arguments := function.get("arguments") or "", str):
+            arguments = msgspec.json.encode(arguments).decode()
+        if arguments.strip() or "custom" in fragment:
+            self._without_arguments.discard(call.position)
+        return fitted if "custom" in fragment else fitted | {"function": function | {"arguments": arguments}}
+
+    def closing(self, reply: Reply) -> bytes:
+        reply.abridged = self._abridged
+        head = {name: reply.raw.get(name) for name in ("id", "created", "model")} | {"object": CHUNK}
+        last: Json = self._finishing or head | {"choices": [{"index": 0, "delta": {}}]}
+        choice = last["choices"][0] | {"finish_reason": finish_reason(reply)}
+        if self._without_arguments and reply.finish == "tool_calls":
+            empty = [{"index": n, "function": {"arguments": "{}"}} for n in sorted(self._without_arguments)]
+            choice["delta"] = {"tool_calls": empty}
+        return data_frame(last | {"choices": [choice]})

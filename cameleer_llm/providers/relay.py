@@ -1,0 +1,113 @@
+"""Hands a provider's stream to a client of the same format, in whole frames."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from cameleer_llm.core.messages import Json
+from cameleer_llm.core.reply import Reply
+from cameleer_llm.core.stream import Frames, ToolCallDelta
+from cameleer_llm.providers.codec import StreamDecoder, decode_json
+from cameleer_llm.providers.failures import reported_error
+from cameleer_llm.providers.framing import KEEP_ALIVE
+
+_BATCH_FRAMES = 64
+
+
+class Relay(StreamDecoder):
+    """A decoder whose events are the stream's own frames. The format's real decoder follows behind it.
+
+    Frames before the first content wait for it, so that a failure until then can still be retried. Those that
+    declare success wait for the reply to be accepted. An error is raised, and never relayed.
+    """
+
+    text_prefix: ClassVar[bytes]
+    """What comes before the JSON in a frame of text."""
+
+    def __init__(self, decoder: StreamDecoder) -> None:
+        super().__init__()
+        self._decoder = decoder
+        self._began = False
+        self._between_frames = False
+        self._unsent: list[bytes] = []
+        self._skimmed: list[str] = []
+
+    @abstractmethod
+    def skim(self, payload: bytes) -> str | None:
+        """The text of a frame that has only more text and needs no repair. May raise ValueError instead."""
+
+    @abstractmethod
+    def text_chunk(self, text: str) -> Json:
+        """One chunk that tells the decoder what many skimmed frames said."""
+
+    @abstractmethod
+    def forward(self, chunk: Json, payload: bytes) -> bytes:
+        """Gives the chunk to `add`, and returns what the client is to get for it now."""
+
+    @abstractmethod
+    def closing(self, reply: Reply) -> bytes: ...
+
+    def feed(self, data: bytes) -> None:
+        # Nearly every read is one whole frame of text.
+        if self._between_frames and data[-2:] == b"\n\n":
+            payload = data.removeprefix(self.text_prefix)
+            if payload is not data and (text := self._skim(payload)) is not None:
+                self.events.append(Frames(data, text))
+                return
+        said: list[str] = []
+        try:
+            for payload in self._frames.feed(data) if data else self._frames.end():
+                if not self.done:
+                    self._take(payload.replace(b"\n", b" "), said)
+        finally:
+            if self._began and (self._unsent or data.startswith(b":")):
+                self.events.append(Frames(b"".join(self._unsent) or KEEP_ALIVE, "".join(said)))
+                self._unsent.clear()
+        self._between_frames = self._began and data.endswith(b"\n\n")
+
+    def _skim(self, payload: bytes) -> str | None:
+        try:
+            text = self.skim(payload)
+        except ValueError:
+            return None
+        if text is not None:
+            self._skimmed.append(text)
+            if len(self._skimmed) == _BATCH_FRAMES:
+                self._catch_up()
+        return text
+
+    def _take(self, payload: bytes, said: list[str]) -> None:
+        decoder = self._decoder
+        if self._began and (text := self._skim(payload)) is not None:
+            self._unsent.append(b"%b%b\n\n" % (self.text_prefix, payload))
+            said.append(text)
+            return
+        self._catch_up()
+        if payload == b"[DONE]":
+            self.done = decoder.done = True
+            return
+        chunk = decode_json(payload)
+        if chunk.get("error"):
+            raise reported_error(chunk)
+        if frames := self.forward(chunk, payload):
+            self._unsent.append(frames)
+        for event in decoder.events:
+            self._began = True
+            said.append(event.arguments if isinstance(event, ToolCallDelta) else getattr(event, "text", ""))
+        decoder.events.clear()
+        self.done = decoder.done
+
+    def _catch_up(self) -> None:
+        if self._skimmed:
+            self.add(self.text_chunk("".join(self._skimmed)))
+            self._skimmed.clear()
+            self._decoder.events.clear()
+
+    def add(self, chunk: Json) -> None:
+        self._decoder.add(chunk)
+
+    def body(self) -> Json:
+        self._catch_up()
+        return self._decoder.body()
+
+    def accept(self, reply: Reply) -> None:
+        self.events.append(Frames(b"".join([*self._unsent, self.closing(reply)])))

@@ -1,0 +1,83 @@
+"""What the three formats share in reading a request's outside: its fields, left unparsed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import msgspec
+
+from cameleer_llm.core.messages import Image, Json
+from cameleer_llm.core.reply import Reply
+from cameleer_llm.core.request import NativeRequest
+from cameleer_llm.server.gateway.clients.base import Asked, Refusal, Writer
+from cameleer_llm.server.gateway.clients.translation import Translation
+
+Fields = dict[str, msgspec.Raw]
+Headers = Sequence[tuple[bytes, bytes]]
+
+_decode_fields = msgspec.json.Decoder(Fields).decode
+_TEXT, _FLAG = msgspec.json.Decoder(str), msgspec.json.Decoder(bool | None)
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    api: str
+    read: Callable[[bytes, Headers], Asked]
+    error: Callable[[Refusal], bytes]
+
+
+class LazyAsked(ABC):
+    translation: ClassVar[type[Translation]]
+
+    def __init__(self, body: bytes, headers: Headers) -> None:
+        try:
+            fields = _decode_fields(body)
+        except (ValueError, RecursionError) as error:
+            raise Refusal(400, f"The body is not a JSON object: {error}") from None
+        self.model: str = field(fields, "model", _TEXT)
+        stream = "stream" in fields and bool(field(fields, "stream", _FLAG))
+        fields.pop("stream", None)  # So that a streamed and a whole request share a cache entry.
+        translation = self.translation(fields, stream)
+        self.request = NativeRequest(
+            translation.api,
+            fields,
+            translation.request,
+            conversation=translation.conversation,
+            dropped=translation.dropped,
+            stream=stream,
+        )
+        self.dropped = translation.dropped
+        self.survey(self.request, headers)
+
+    @abstractmethod
+    def survey(self, request: NativeRequest, headers: Headers) -> None:
+        """Fills in what decides whether the request may pass through, parsing no more than that takes."""
+
+    @abstractmethod
+    def native_body(self, reply: Reply) -> Json:
+        """The provider's own body, with what it bent repaired and the usage that this caller paid for."""
+
+    @abstractmethod
+    def translated_body(self, reply: Reply) -> Json: ...
+
+    @abstractmethod
+    def writer(self) -> Writer: ...
+
+    def whole(self, reply: Reply) -> bytes:
+        if reply.native:
+            return msgspec.json.encode(self.native_body(reply))
+        if any(isinstance(part, Image) for part in reply.message.parts):
+            self.dropped.append("reply.image")
+        return msgspec.json.encode(self.translated_body(reply))
+
+
+def field(fields: Fields, name: str, decoder: msgspec.json.Decoder[Any]) -> Any:
+    if name not in fields:
+        raise Refusal(400, f"{name}: this field is required.", code="missing_required_parameter", param=name)
+    try:
+        return decoder.decode(fields[name])
+    except (ValueError, RecursionError) as error:
+        fault, _, inside = str(error).partition(" - at `$")
+        path = name + inside.removesuffix("`")
+        raise Refusal(400, f"{path}: {fault}.", code="invalid_type", param=path) from None

@@ -1,0 +1,51 @@
+"""Clients of OpenAI Responses."""
+
+import msgspec
+
+from cameleer_llm.core.messages import Json
+from cameleer_llm.core.reply import Reply
+from cameleer_llm.core.request import NativeRequest
+from cameleer_llm.server.gateway.clients.asked import Format, Headers, LazyAsked, field
+from cameleer_llm.server.gateway.clients.base import ClientFormat
+from cameleer_llm.server.gateway.clients.carrier import CARRIED, MARK
+from cameleer_llm.server.gateway.clients.openai import error_body
+from cameleer_llm.server.gateway.clients.responses.reply import Response, repaired
+from cameleer_llm.server.gateway.clients.responses.request import ResponsesTranslation
+from cameleer_llm.server.gateway.clients.responses.stream import ResponsesWriter
+
+
+class _Item(msgspec.Struct, gc=False):
+    type: str | None = None
+    id: str | None = None
+    call_id: str | None = None
+    encrypted_content: str | None = None
+
+
+_INPUT = msgspec.json.Decoder(str | list[_Item] | None)
+
+
+class ResponsesAsked(LazyAsked):
+    translation = ResponsesTranslation
+
+    def survey(self, request: NativeRequest, headers: Headers) -> None:
+        items = field(request.fields, "input", _INPUT) if "input" in request.fields else None
+        if isinstance(items, list):
+            request.call_ids = tuple([item.call_id or "" for item in items if item.type == "function_call"])
+            reasoning = (item for item in items if item.type == "reasoning")
+            if any(
+                MARK in (item.id or "") or (item.encrypted_content or "").startswith(MARK)
+                for item in reasoning
+            ):
+                request.issuers = (CARRIED,)
+
+    def native_body(self, reply: Reply) -> Json:
+        return repaired(reply)
+
+    def translated_body(self, reply: Reply) -> Json:
+        return Response(reply.model or self.model, self.request.fields).whole(reply)
+
+    def writer(self) -> ResponsesWriter:
+        return ResponsesWriter(Response(self.model, self.request.fields))
+
+
+FORMAT: ClientFormat = Format(ResponsesTranslation.api, ResponsesAsked, error_body)

@@ -1,0 +1,109 @@
+import time
+from collections.abc import Mapping
+from functools import cached_property
+
+import msgspec
+
+from cameleer_llm.core.messages import Json
+from cameleer_llm.core.reply import Reply
+from cameleer_llm.core.usage import Usage
+from cameleer_llm.providers.codec import decode_json
+from cameleer_llm.providers.upstream import MALFORMED
+from cameleer_llm.server.gateway.clients.carrier import MARK, pack
+from cameleer_llm.server.gateway.clients.responses.tools import as_item, flat_name, members
+from cameleer_llm.server.gateway.clients.writing import new_id
+
+# Settings that a response repeats, and their values when the request left them out.
+_REPEATED: Json = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
+
+
+class Response:
+    """One translated response, at each stage of its life."""
+
+    def __init__(self, model: str, fields: Mapping[str, msgspec.Raw]) -> None:
+        self._model = model
+        self._fields = fields
+
+    @cached_property
+    def begun(self) -> Json:
+        repeated = {name: self._fields.get(name, default) for name, default in _REPEATED.items()}
+        return {
+            "id": new_id("resp_"),
+            "object": "response",
+            "created_at": int(time.time()),
+            "model": self._model,
+            "status": "in_progress",
+            "error": None,
+            "incomplete_details": None,
+            "output": [],
+            "usage": None,
+            "store": False,
+            **repeated,
+        }
+
+    def whole(self, reply: Reply) -> Json:
+        output = []
+        token, calls = pack(reply.message), self.calls(reply)
+        if reply.reasoning or (token and calls):
+            output.append(reasoning_item(reply.reasoning, token))
+        if text := reply.text:
+            output.append(message_item(text))
+        return self.ended(reply, output + calls)
+
+    def ended(self, reply: Reply, output: list[Json]) -> Json:
+        finish = "length" if reply.finish == "unknown" and reply.tool_calls else reply.finish
+        ending: Json = {"status": "completed", "output": output, "usage": _usage(reply.usage)}
+        if finish not in ("stop", "tool_calls", "unknown"):
+            reason = "max_output_tokens" if finish == "length" else finish
+            ending |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+        return self.begun | ending
+
+    def calls(self, reply: Reply) -> list[Json]:
+        return [as_item(call, self._tools.get(call.name, {})) for call in reply.tool_calls]
+
+    @cached_property
+    def _tools(self) -> dict[str, Json]:
+        """Read here, since a reply from the cache comes without its request having been translated."""
+        try:
+            listed = decode_json(self._fields["tools"])
+            return {flat_name(member): member for tool in listed for member in members(tool)}
+        except MALFORMED:  # There are none.
+            return {}
+
+
+def repaired(reply: Reply) -> Json:
+    return reply.raw if reply.source == "provider" else reply.raw | {"usage": _usage(reply.usage)}
+
+
+def reasoning_item(text: str, token: str = "") -> Json:
+    # The id is marked too, for clients that send back nothing else.
+    return {
+        "type": "reasoning",
+        "id": new_id(f"rs{MARK}"),
+        "summary": [{"type": "summary_text", "text": text}] if text else [],
+        "encrypted_content": token or MARK,
+    }
+
+
+def message_item(text: str) -> Json:
+    part = {"type": "output_text", "text": text, "annotations": []}
+    return {
+        "type": "message",
+        "id": new_id("msg_"),
+        "status": "completed",
+        "role": "assistant",
+        "content": [part],
+    }
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        "input_tokens_details": {
+            "cached_tokens": usage.cache_read_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+        },
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }

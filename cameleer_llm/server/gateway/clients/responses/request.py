@@ -1,0 +1,138 @@
+from itertools import groupby
+from typing import ClassVar
+
+from msgspec.structs import replace
+
+from cameleer_llm.core.messages import (
+    Document,
+    Image,
+    Json,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    ToolResult,
+    Unknown,
+)
+from cameleer_llm.core.request import Request, ToolSpec
+from cameleer_llm.providers.codec import present, text_of
+from cameleer_llm.providers.openai_chat.dicts import media_source
+from cameleer_llm.providers.openai_responses.reply import message_text
+from cameleer_llm.server.gateway.clients.carrier import MARK, unpack
+from cameleer_llm.server.gateway.clients.openai import read_tool_choice
+from cameleer_llm.server.gateway.clients.responses.tools import as_function, flat_name, members
+from cameleer_llm.server.gateway.clients.translation import Translation, each, output_in, reading, tool_call
+
+_TOOL_FIELDS = ("type", "name", "description", "parameters", "strict", "format", "tools")
+
+
+class _Token(Reasoning, frozen=True):
+    """A reasoning item that the gateway wrote. Its text is the carrier's token, if it had one."""
+
+
+class ResponsesTranslation(Translation):
+    api = "openai-responses"
+    options: ClassVar = {
+        "max_output_tokens": "max_tokens",
+        "temperature": "temperature",
+        "top_p": "top_p",
+        "parallel_tool_calls": "parallel_tool_calls",
+    }
+    essential = ("previous_response_id", "conversation", "prompt", "background", "top_logprobs", "moderation")
+    defaults: ClassVar = {
+        "store": False,
+        "background": False,
+        "top_logprobs": 0,
+        "truncation": "disabled",
+        "include": ["reasoning.encrypted_content"],
+    }
+
+    def messages(self, body: Json) -> list[Message]:
+        with reading("instructions"):
+            instructions = text_of(body.pop("instructions", ""))
+        messages = [Message.system(instructions)] if instructions else []
+        if isinstance(items := body.pop("input", []), str):
+            return [*messages, Message.user(items)]
+        for is_input, run in groupby(each("input", items, _item), lambda read: isinstance(read, Message)):
+            read = list(run)
+            if is_input:
+                messages += [message for message in read if isinstance(message, Message)]
+            else:
+                messages.append(self._assistant([part for part in read if not isinstance(part, Message)]))
+        return messages
+
+    def _assistant(self, parts: list[Part]) -> Message:
+        """One turn, from the items that stand side by side."""
+        tokens = [part.text for part in parts if isinstance(part, _Token) and part.text]
+        parts = [part for part in parts if not isinstance(part, _Token)]
+        if any(isinstance(part, Reasoning | Unknown) for part in parts) and not tokens:
+            return Message("assistant", tuple(parts), self.api)
+        parts = [replace(part, opaque=None) for part in parts]
+        return unpack(tokens[-1], parts) if tokens else Message("assistant", tuple(parts))
+
+    def functions(self, tool: Json) -> list[ToolSpec] | None:
+        if not (functions := [as_function(member) for member in members(tool)]):
+            return None
+        self.drop_others(tool, _TOOL_FIELDS, "tools[]")
+        return functions
+
+    def read_settings(self, body: Json, request: Request) -> None:
+        read_tool_choice(body.pop("tool_choice", None), request)
+        with reading("reasoning"):
+            reasoning = body.pop("reasoning", {})
+            self.set(request, "reasoning_effort", reasoning.get("effort"), "reasoning.effort")
+            if reasoning.get("summary"):
+                request.settings["show_reasoning"] = True
+            self.drop_others(reasoning, ("effort", "summary"), "reasoning")
+        with reading("text.format"):
+            text = body.pop("text", {})
+            request.output = output_in(text["format"]) if text.get("format") else None
+            self.drop_others(text, ("format",), "text")
+
+
+def _item(item: Json) -> Message | Part:
+    """A message of the client's, or one part of the model's turn."""
+    match kind := item.get("type") or "message":
+        case "message" if item["role"] == "assistant":
+            if isinstance(item["content"], str):
+                return Text(item["content"])
+            return Text(message_text(item), opaque=present(**item))
+        case "message" if item["role"] in ("user", "system", "developer"):
+            return Message(item["role"], _content(item["content"]))
+        case "message":
+            raise ValueError(f"'{item['role']}' is not a role")
+        case "function_call":
+            call = tool_call(item["call_id"], flat_name(item), item["arguments"])
+            return replace(call, opaque=present(id=item.get("id")))
+        case "custom_tool_call":
+            return tool_call(item["call_id"], flat_name(item), {"input": item["input"]})
+        case "function_call_output" | "custom_tool_call_output":
+            return Message("tool", (ToolResult(text_of(item["call_id"]), _content(item["output"])),))
+        case "reasoning":
+            signed = item.get("encrypted_content") or ""
+            if signed.startswith(MARK) or MARK in (item.get("id") or ""):
+                return _Token(signed.removeprefix(MARK))
+            return Reasoning("", opaque=present(**item))
+    if kind.endswith("_call") and "call_id" not in item:  # The provider ran it, and the answer tells of it.
+        return Unknown(opaque=item)
+    raise ValueError(f"an item of type '{kind}' cannot be translated")
+
+
+def _content(content: str | list[Json]) -> tuple[Text | Image | Document, ...]:
+    return (Text(content),) if isinstance(content, str) else tuple(map(_part, content))
+
+
+def _part(part: Json) -> Text | Image | Document:
+    kind, marker = part["type"], part.get("cache_control")
+    if part.get("prompt_cache_breakpoint"):
+        marker = {"type": "ephemeral"}
+    if part.get("file_id"):
+        raise ValueError("a file_id cannot be translated; send the file's bytes")
+    if kind in ("input_text", "output_text"):
+        return Text(text_of(part["text"]), cache_control=marker)
+    if kind == "input_image":
+        return Image(**media_source(part["image_url"]), detail=part.get("detail"), cache_control=marker)
+    if kind == "input_file":
+        source = media_source(part.get("file_url") or part["file_data"])
+        return Document(**source, name=part.get("filename"), cache_control=marker)
+    raise ValueError(f"a part of type '{kind}' cannot be translated")
