@@ -6,7 +6,7 @@ import hashlib
 import io
 import re
 from typing import Annotated, Literal
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote_plus
 
 import aiohttp
 from multidict import CIMultiDict
@@ -15,10 +15,12 @@ from yarl import URL
 from cameleer_llm.components import wire
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Duration, Options, Secret, declared, plain_name
+from cameleer_llm.core.uri import FLAG
 from cameleer_llm.engine import Component, Endpoint, Exchange
-from cameleer_llm.engine.errors import BodyTooLarge, RouteError
+from cameleer_llm.engine.addresses import quote_path
+from cameleer_llm.engine.errors import BodyTooLarge, RouteError, refusal
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.values import MAX_BODY_BYTES, name_matcher, to_bytes, to_text
+from cameleer_llm.engine.values import MAX_BODY_BYTES, name_matcher, to_text
 from cameleer_llm.providers.transport.environment import ca_locations, proxy_for, tls_context
 
 MAX_CONNECTIONS = 1000
@@ -27,9 +29,16 @@ _READS = ("GET", "HEAD", "OPTIONS")
 _URL_PUNCTUATION = "/%:@!$&'()*+,;=?"
 # Camel's options that are missing here. In the query they would do nothing, or give away a secret.
 _UNSUPPORTED = re.compile(
-    r"(proxy(Auth|Host|Port)|oauth2[A-Z]|httpClient|sslContext|x509|auth(Domain|Host)|cookie(Handler|Store)).*"
-    r"|headerFilterStrategy|connection(Close|RequestTimeout|sPerRoute)|maxTotalConnections|copyHeaders"
-    r"|disableStreamCache|ignoreResponseBody|lazyStartProducer|multipartUpload|preserveHostHeader|transferException"
+    r"(proxy(Auth|Host|Port)|oauth2[A-Z]|httpClient|sslContext|x509|auth(Domain|Host|MethodPriority)"
+    r"|cookie(Handler|Store|Management)|multipartUpload|hostnameVerifi|httpActivity|httpConfigur).*"
+    r"|allowJavaSerializedObject|authCachingDisabled|automaticRetriesDisabled|bridgeErrorHandler"
+    r"|clearExpiredCookies|clientBuilder|clientConnectionManager|connection(Close|RequestTimeout|sPerRoute)"
+    r"|connectionStateDisabled|connectionTimeToLive|contentCompressionDisabled|contentTypeCharsetEnabled"
+    r"|copyHeaders|customHostHeader|defaultUserAgentDisabled|deserializationFilter|disableStreamCache"
+    r"|headerFilterStrategy|httpBinding|httpContext|ignoreResponseBody|lazyStartProducer|logHttpActivity"
+    r"|mapHttpMessage(Body|Headers|FormUrlEncodedBody)|maxTotalConnections|muteException|nonProxyHosts"
+    r"|preserveHostHeader|redirectHandlingDisabled|responsePayloadStreamingThreshold|socketTimeout"
+    r"|transferException|useGlobalSslContextParameters|userAgent|useSystemProperties"
 )
 
 
@@ -70,18 +79,47 @@ def _session(engine: Engine) -> aiohttp.ClientSession:
 
 def _split_options(endpoint: Endpoint) -> tuple[HttpOptions, str]:
     """The component's options, and the query that the rest make."""
-    known, own, query = declared(HttpOptions), {}, {}
+    known, own, query = declared(HttpOptions), {}, []
     for name, value in endpoint.uri.options.items():
         if _UNSUPPORTED.fullmatch(re.sub(r"-(.)", lambda letter: letter[1].upper(), name)):
             raise ConfigError(f"Camel's http option '{name}' is not supported.")
+        if "${" in name + value and not endpoint.is_dynamic:
+            raise ConfigError(f"The option '{name}' has ${{...}}, which 'to' does not fill in. Use toD.")
+        if plain_name(name) in known and value == FLAG:
+            raise ConfigError(f"The option '{name}' needs a value.")
         if plain_name(name) in known:
             own[name] = value
         elif nearest := difflib.get_close_matches(plain_name(name), known, n=1, cutoff=0.9):
             hint = "If it is meant for the query, put it in the header CamelHttpQuery."
             raise ConfigError(f"Unknown option '{name}'. Did you mean '{known[nearest[0]].uri_name}'? {hint}")
         else:
-            query[name] = value
-    return endpoint.options(HttpOptions, own), urlencode(query, quote_via=quote)
+            query.append(quote(name, "") + ("" if value == FLAG else f"={quote(value, '')}"))
+    return endpoint.options(HttpOptions, own), "&".join(query)
+
+
+def _bridged(own: str, callers: str) -> str:
+    """The endpoint's parameters, and those of the caller's that have other names."""
+
+    def name_of(parameter: str) -> str:
+        return unquote_plus(parameter.partition("=")[0]).lower()
+
+    taken = set(map(name_of, own.split("&")))
+    return "&".join(filter(None, [own, *(each for each in callers.split("&") if name_of(each) not in taken)]))
+
+
+def _kept_to_origin(url: URL, headers: CIMultiDict[str]) -> aiohttp.ClientMiddlewareType:
+    """Any of a route's headers may be a secret, so a redirect takes none of them to another origin."""
+
+    async def strip(
+        request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        if request.url.origin() != url.origin():
+            for name in headers:
+                if name.lower() not in ("accept", "content-type"):
+                    request.headers.popall(name, None)
+        return await send(request)
+
+    return strip
 
 
 def _statuses(ranges: tuple[str, ...]) -> set[int]:
@@ -91,14 +129,14 @@ def _statuses(ranges: tuple[str, ...]) -> set[int]:
     return {status for each in bounds if each for status in range(int(each[1]), int(each[2] or each[1]) + 1)}
 
 
-def _parse(address: str) -> URL:
+def _parse(address: str) -> URL | None:
     try:
         url = URL(address)
         if url.host and url.port and url.scheme in ("http", "https"):
             return url
     except ValueError:
         pass
-    raise ConfigError("This is not a URL. Write http://host:port/path.")
+    return None
 
 
 class HttpProducer:
@@ -106,7 +144,10 @@ class HttpProducer:
         self._engine = endpoint.engine
         self._options, query = _split_options(endpoint)
         options, path = self._options, endpoint.required_path("http://host/path")
-        self._url = _parse(path if re.match(r"https?://", path) else f"{endpoint.uri.scheme}://{path}")
+        url = _parse(path if re.match(r"https?://", path) else f"{endpoint.uri.scheme}://{path}")
+        if url is None:
+            raise ConfigError("This is not a URL. Write http://host:port/path.")
+        self._url = url
         self._query = "&".join(filter(None, [self._url.raw_query_string, query]))
         self._succeeds = _statuses(options.ok_status_code_range)
         self._is_forwarded = name_matcher(options.forward_headers)
@@ -130,14 +171,14 @@ class HttpProducer:
     def _target(self, exchange: Exchange) -> URL:
         url, query = self._url, self._query
         if not self._options.bridge_endpoint and (other := self._control(exchange, "CamelHttpUri")):
-            url = _parse(other)
-            query = url.raw_query_string or query
+            if (parsed := _parse(other)) is None:
+                raise refusal("set CamelHttpUri to something other than a URL")
+            url, query = parsed, parsed.raw_query_string or query
         path = url.raw_path
         if below := self._control(exchange, "CamelHttpPath"):
-            if ".." in re.split(r"[/\\]", below):
-                raise RouteError("IllegalArgumentException", "CamelHttpPath cannot hold '..'.", status=400)
-            path = f"{path.rstrip('/')}/{quote(below.lstrip('/'))}"
-        query = quote(self._control(exchange, "CamelHttpQuery"), _URL_PUNCTUATION) or query
+            path = f"{path.rstrip('/')}/{quote_path(below.lstrip('/'))}"
+        given = quote(self._control(exchange, "CamelHttpQuery"), _URL_PUNCTUATION)
+        query = _bridged(query, given) if self._options.bridge_endpoint else given or query
         return URL.build(
             scheme=url.scheme, authority=url.raw_authority, path=path, query_string=query, encoded=True
         )
@@ -162,7 +203,7 @@ class HttpProducer:
         headers, payload = self._headers(exchange, method, url), None
         with_body = {"GET": options.get_with_body, "DELETE": options.delete_with_body, "HEAD": False}
         if body is not None and with_body.get(method, True):
-            payload = to_bytes(body)
+            payload = wire.encoded(body, exchange)
             headers["Content-Type"] = wire.content_type(exchange, payload)
         if method not in _READS:
             await exchange.begin_effect()
@@ -209,6 +250,7 @@ class HttpProducer:
                 proxy=self._proxy,
                 ssl=tls_context(ca_locations(), ("http/1.1",)) if url.scheme == "https" else True,
                 allow_redirects=self._options.follow_redirects,
+                middlewares=[_kept_to_origin(url, headers)] if self._options.follow_redirects else None,
             ) as response:
                 content = bytearray()
                 async for chunk in response.content.iter_any():

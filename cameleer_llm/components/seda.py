@@ -130,8 +130,9 @@ def produce(endpoint: Endpoint) -> Processor:
                     "ExchangeTimedOutException", f"{endpoint.uri} did not answer in time.", status=504
                 )
             if failure := outcome.result():
-                exchange.exhausted = copy.exhausted
+                exchange.fail_as(copy)
                 raise failure
+            exchange.unit.dead_lettered |= copy.unit.dead_lettered
             exchange.adopt_result(copy)
 
     endpoint.after_load(check_reader)

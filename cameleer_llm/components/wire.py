@@ -1,14 +1,19 @@
 """What crosses between a message and HTTP, in either direction."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from cameleer_llm.engine import Exchange
 from cameleer_llm.engine.errors import RouteError
-from cameleer_llm.engine.values import from_json, to_text
+from cameleer_llm.engine.values import from_json, to_bytes, to_text
 
+log = logging.getLogger("cameleer")
+
+_CHARSET = re.compile(r"charset=\"?([\w-]+)", re.IGNORECASE)
 _NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _OURS = re.compile(r"\s*(org\.apache\.)?camel", re.IGNORECASE)
@@ -17,7 +22,11 @@ _HOP_BY_HOP = {
     "connection", "content-length", "content-type", "date", "expect", "host", "keep-alive",
     "proxy-authorization", "te", "trailer", "transfer-encoding", "upgrade", "via",
 }  # fmt: skip
-CREDENTIAL = re.compile(r".*(authorization|key|token|secret|password)(-.*)?|cookie", re.IGNORECASE)
+CREDENTIAL = re.compile(
+    r"(?!(x-)?idempotency-?key\Z).*"
+    r"(auth(entication|orization)?|bearer|credentials?|jwt|key|pass(phrase|wd|word)|secret|token)([-_].*)?|cookie",
+    re.IGNORECASE,
+)
 _PARSED_TO_BE_SURE = 64 * 2**10
 
 
@@ -37,14 +46,31 @@ def outgoing(exchange: Exchange, wanted: Callable[[str], bool]) -> list[tuple[st
         if name.lower() in _HOP_BY_HOP or _OURS.match(name) or not _NAME.fullmatch(name) or not wanted(name):
             continue
         for item in value if isinstance(value, list) else [value]:
-            if isinstance(item, str | bytes | int | float) and not _CONTROL.search(text := to_text(item)):
-                lines.append((str(name), text.strip()))
+            if not isinstance(item, str | bytes | int | float | Decimal):
+                continue
+            if not _CONTROL.search(text := to_text(item).strip()):
+                lines.append((name, text))
+            else:  # Under any other name, a paragraph is just a route's working data.
+                level = logging.WARNING if "-" in name or CREDENTIAL.fullmatch(name) else logging.DEBUG
+                log.log(level, "The header %s is not sent: it holds a line break or control character", name)
     return lines
+
+
+def encoded(body: Any, exchange: Exchange, default_type: str | None = None) -> bytes:
+    """The body in the charset that the route's own Content-Type names. Bytes go as they are."""
+    declared = exchange.headers["Content-Type"] if exchange.is_own("Content-Type") else default_type
+    payload, charset = to_bytes(body), _CHARSET.search(to_text(declared))
+    if isinstance(body, bytes) or not charset:
+        return payload
+    try:
+        return payload.decode().encode(charset[1])
+    except (LookupError, UnicodeError):
+        raise RouteError("IOException", f"The body cannot be written in {charset[1]}.") from None
 
 
 def content_type(exchange: Exchange, payload: bytes | None, default: str | None = None) -> str:
     """The route's own, else the one that these very bytes came with, else what they look like."""
-    declared = to_text(exchange.headers.get("Content-Type"))
+    declared = to_text(exchange.headers.get("Content-Type")).strip()
     if _CONTROL.search(declared):
         declared = ""
     if declared and exchange.is_own("Content-Type"):
@@ -67,7 +93,7 @@ def is_json(payload: bytes) -> bool:
 
 def decoded(payload: bytes, media_type: str) -> str | bytes | None:
     """Text where the type says that it is, and bytes otherwise."""
-    charset = re.search(r"charset=\"?([\w-]+)", media_type, re.IGNORECASE)
+    charset = _CHARSET.search(media_type)
     if charset or re.match(r"text/|[^;]*(json|xml|yaml|urlencoded)|\Z", media_type, re.IGNORECASE):
         with suppress(LookupError, UnicodeError):
             return payload.decode(charset[1] if charset else "utf-8") or None

@@ -9,6 +9,9 @@ from cameleer_llm.core.errors import ConfigError
 SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)(?::(?://)?|\Z)")
 _RAW_END = {"RAW(": re.compile(r"\)(?=&|\Z)"), "RAW{": re.compile(r"\}(?=&|\Z)")}
 
+FLAG = "\0"
+"""The value of a name that stands alone in an HTTP query, as in ?wsdl."""
+
 _USER_OR_QUERY = re.compile(r"^[^/?]*@|\?.*")
 
 
@@ -34,10 +37,11 @@ def parse_uri(text: str) -> EndpointUri:
     if scheme is None:
         shown = address.partition("=")[0]
         raise ConfigError(f"'{shown}' is not an endpoint URI. Write scheme:path?option=value.")
-    return EndpointUri(scheme[1], address[scheme.end() :], parse_query(query))
+    options = parse_query(query, allows_flags=scheme[1] in ("http", "https"))
+    return EndpointUri(scheme[1], address[scheme.end() :], options)
 
 
-def parse_query(query: str) -> dict[str, str]:
+def parse_query(query: str, *, allows_flags: bool = False) -> dict[str, str]:
     """Values are percent-decoded unless wrapped in RAW(...). A plus sign stays one: keys contain them."""
     options: dict[str, str] = {}
     position = 0
@@ -57,7 +61,10 @@ def parse_query(query: str) -> dict[str, str]:
         position = end + 1
         if not name and not equals:
             continue
-        if not name or not equals:
+        # After a credential, a lone name is more likely its tail.
+        if not equals and allows_flags and not next(reversed(options), "").lower().startswith("auth"):
+            value = FLAG
+        elif not name or not equals:
             # The stray text is not shown: it may be the tail of a key.
             place = f"after '{next(reversed(options))}'" if options else "at the start of the query"
             raise ConfigError(f"The option {place} is not name=value. Write an & inside a value as %26.")

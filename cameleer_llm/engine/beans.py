@@ -56,13 +56,13 @@ BUILT_IN: dict[str, type[Options]] = {
 }
 
 
-class BeanOptions(Options, frozen=True):
+class Declaration(Options, frozen=True):
     name: Annotated[str, "What routes call it."]
     type: Annotated[str, "One of Camel's classes below, or a Python class or function as module.name."]
 
 
 def declare(node: Node, engine: Engine, problems: Problems) -> None:
-    options = node.options(BeanOptions, problems, ["properties"])
+    options = node.options(Declaration, problems, ["properties"])
     if options.name not in engine.beans:  # One that was given in code takes its place.
         engine.beans[options.name] = None  # If it cannot be made, its users are not reported as well.
         engine.beans[options.name] = create(

@@ -13,7 +13,7 @@ from cameleer_llm.core.uri import parse_uri
 from cameleer_llm.engine import languages
 from cameleer_llm.engine.dynamic import UriTemplate
 from cameleer_llm.engine.endpoints import Endpoint, Endpoints, Target
-from cameleer_llm.engine.errors import JAVA_NAMES, Kind, kind_named
+from cameleer_llm.engine.errors import DATA_FAULTS, JAVA_NAMES, Kind, data_fault, kind_named
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.languages import LANGUAGES, Compiled, LanguageOptions
 from cameleer_llm.engine.languages.scanning import Parts
@@ -141,12 +141,19 @@ class Compiler:
         text = options.expression
         if text.startswith("resource:"):
             text = read_resource(text, node.place.file.parent)
+            if "{{" in text:
+                text = self.engine.properties.expand(text) or ""
         if options.trim:
             text = text.strip() + "\n" * (node["expression"].quoted and options.expression.endswith("\n"))
         return node, structs.replace(options, expression=text)
 
     def compile(
-        self, holder: Node, *, is_predicate: bool = False, parser: Simple | None = None
+        self,
+        holder: Node,
+        *,
+        is_predicate: bool = False,
+        parser: Simple | None = None,
+        as_parts: bool = False,
     ) -> tuple[Expression, Compiled]:
         parser, compiled = parser or Simple(self.engine), Compiled(constant(None))
         convert: Callable[[Any], Any] | None = is_true if is_predicate else None
@@ -154,7 +161,9 @@ class Compiler:
             node, options = self.language(holder)
             with self.problems.at(node.place):
                 compiled = LANGUAGES[node.name][1](options, parser, is_predicate)
-                if options.result_type and not is_predicate:
+                if as_parts and compiled.parts:
+                    compiled = compiled._replace(compute=compiled.parts)
+                elif options.result_type and not is_predicate:
                     convert = converter(options.result_type)
         return _evaluator(compiled, parser, convert), compiled
 
@@ -280,8 +289,13 @@ def _evaluator(compiled: Compiled, parser: Simple, convert: Callable[[Any], Any]
     async def evaluate(exchange: Exchange) -> Any:
         if reads_body:
             await exchange.read_body()
-        value = await crunch(lambda _: compute(exchange), exchange.body) if parses_body else compute(exchange)
-        return convert(value) if convert else value
+        try:
+            value = (
+                await crunch(lambda _: compute(exchange), exchange.body) if parses_body else compute(exchange)
+            )
+            return convert(value) if convert else value
+        except DATA_FAULTS as error:
+            raise data_fault(error) from error
 
     return evaluate
 

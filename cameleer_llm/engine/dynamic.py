@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.uri import EndpointUri, parse_query, parse_uri
+from cameleer_llm.engine.addresses import HTTP, climbs, fit, request_path
 from cameleer_llm.engine.endpoints import Target
-from cameleer_llm.engine.errors import RouteError
+from cameleer_llm.engine.errors import refusal
 from cameleer_llm.engine.exchange import Exchange
 from cameleer_llm.engine.languages.scanning import Compute, Parts
 from cameleer_llm.engine.values import to_list, to_text
@@ -18,7 +18,6 @@ Targets = Callable[[Exchange], list[Target]]
 
 # While the URI is parsed, each function is a number between two private-use characters.
 _SLOT = re.compile("\ue000(\\d+)\ue001")
-_HTTP = re.compile(r"https?:(?://)?(?P<host>[^/]*)(?P<path>/.*)?", re.DOTALL)
 
 
 class UriTemplate:
@@ -37,7 +36,7 @@ class UriTemplate:
             if any(_SLOT.search(option.partition("=")[0]) for option in query.split("&")):
                 hint = "For a whole query, set the header CamelHttpQuery."
                 raise ConfigError(f"Message data can be an option's value, but not its name. {hint}")
-            options = parse_query(query)
+            options = parse_query(query, allows_flags=bool(HTTP.fullmatch(address)))
             if not _SLOT.search(written):
                 self.static.append(Target(parse_uri(written), folder))
             elif not _SLOT.search(address.partition(":")[0]):
@@ -59,7 +58,7 @@ class UriTemplate:
             if whole := _SLOT.fullmatch(address):
                 uris = [self._from_data(text) for text in self._listed(values[int(whole[1])])]
             else:
-                uris = [parse_uri(_fill_address(address, values))]
+                uris = [parse_uri(self._fill(address, values))]
             targets += [
                 Target(
                     uri._replace(options=uri.options | options),
@@ -78,38 +77,18 @@ class UriTemplate:
     def _from_data(self, text: str) -> EndpointUri:
         """The route has let the message choose the endpoint, but not how it is configured."""
         address, mark, query = text.strip().partition("?")
+        is_http = HTTP.fullmatch(address)
+        if climbs(address) or "#" in (text if is_http else address):
+            raise refusal("put .. or # in a URI")
         if self._allow_options or not query:
             return parse_uri(text)
         uri = parse_uri(address)
-        if _HTTP.fullmatch(address):
+        if is_http:
             return uri._replace(path=uri.path + mark + query)  # For the back end, not for the component.
-        raise _refusal(f"add options to {uri}. If the route builds that text itself, set allowOptions: true")
+        raise refusal(f"add options to {uri}. If the route builds that text itself, set allowOptions: true")
 
-
-def _fill_address(address: str, values: list[Any]) -> str:
-    filled = ""
-    for position, piece in enumerate(_SLOT.split(address)):
-        filled += _fit(to_text(values[int(piece)]), filled) if position % 2 else piece
-    return filled
-
-
-def _fit(value: str, before: str) -> str:
-    """The value as it may stand after that much of an address."""
-    if any(not segment.strip(". ") and "." in segment for segment in re.split(r"[/\\]", value)):
-        raise _refusal("put . or .. in a path")
-    http = _HTTP.fullmatch(before)
-    if http and http["path"]:
-        return quote(value, safe="")
-    if http and http["host"] and value[:1] in ("/", ""):
-        return quote(value, safe="/")
-    if http and (http["host"][-1:].isalnum() or not re.fullmatch(r"[\w.:-]+", value)):
-        raise _refusal("change a URL's host, except as a whole name or after a dot, dash or colon")
-    if "?" in value:
-        raise _refusal("add options to a URI")
-    if not http and before.rstrip("/").endswith(":") and re.match(r"[/\\]|\w:|\Z", value):
-        raise _refusal("make a path absolute or empty")
-    return value
-
-
-def _refusal(what: str) -> RouteError:
-    return RouteError("IllegalArgumentException", f"Message data cannot {what}.", status=400)
+    def _fill(self, address: str, values: list[Any]) -> str:
+        filled, *rest = _SLOT.split(address)
+        for slot, text in zip(map(int, rest[::2]), rest[1::2], strict=True):
+            filled += fit(to_text(values[slot]), filled, is_path=self._functions[slot] is request_path) + text
+        return filled

@@ -28,21 +28,22 @@ from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from cameleer_llm.core.errors import ConfigError, suggest
-from cameleer_llm.core.options import Options, plain_name
+from cameleer_llm.core.options import Options, declared, plain_name
 from cameleer_llm.core.uri import EndpointUri, parse_uri
+from cameleer_llm.engine import camel_options
+from cameleer_llm.engine.errors import DATA_FAULTS, data_fault
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.languages.simple import Simple, constant
 from cameleer_llm.engine.lifecycle import Engine, Hook, Route
-from cameleer_llm.engine.source import read_resource
+from cameleer_llm.engine.source import OptionsT, read_resource
 from cameleer_llm.engine.values import to_text
 
 ENTRY_POINT_GROUP = "cameleer_llm.components"
 MAX_DYNAMIC_ENDPOINTS = 1000
 
-OptionsT = TypeVar("OptionsT", bound=Options)
 Poller = Callable[[Exchange, float | None], Awaitable[bool]]
 """Fills the exchange with the next message, waiting that many seconds or for ever. False if none came."""
 
@@ -104,12 +105,15 @@ class Endpoint:
         """The `camel.component.SCHEME.*` properties, without that prefix."""
         return self.engine.properties.under(f"camel.component.{self.uri.scheme}.")
 
-    def options(self, declared: type[OptionsT], written: dict[str, str] | None = None) -> OptionsT:
+    def options(self, kind: type[OptionsT], written: dict[str, str] | None = None) -> OptionsT:
         """The endpoint's own options, or those of them that are given, over the component's defaults."""
         written = self.uri.options if written is None else written
         own = {plain_name(name) for name in written}
         inherited = {name: value for name, value in self.defaults.items() if plain_name(name) not in own}
-        return declared.parse(inherited | written)
+        for name in inherited | written:
+            if plain_name(name.partition(".")[0]) not in declared(kind):
+                camel_options.refuse_if_among(camel_options.OF_ENDPOINTS, name)
+        return kind.parse(inherited | written)
 
     def required_path(self, form: str) -> str:
         if not self.uri.path:
@@ -152,7 +156,10 @@ class Endpoint:
         async def evaluate(exchange: Exchange) -> str:
             if parser.reads_body:
                 await exchange.read_body()
-            return to_text(compute(exchange))
+            try:
+                return to_text(compute(exchange))
+            except DATA_FAULTS as error:
+                raise data_fault(error) from error
 
         return evaluate
 
@@ -251,13 +258,18 @@ class Endpoints:
         produce = next((mock for glob, mock in self._mocks.items() if fnmatchcase(address, glob)), None)
         component = Component(read_only=True) if produce else self.component(endpoint.uri.scheme)
         call: Processor = produce or self._builder("producer", endpoint.uri.scheme)(endpoint)
+
+        def hand_on(exchange: Exchange) -> Awaitable[None]:
+            exchange.properties["CamelToEndpoint"] = address
+            return call(exchange)
+
         if component.internal and component.read_only:
-            return call
+            return hand_on
 
         async def send(exchange: Exchange) -> None:
             if not component.read_only:
                 await exchange.begin_effect()
-            await call(exchange)
+            await hand_on(exchange)
             exchange.unit.root.has_outside_data |= not component.internal
             exchange.adopt_stream()
 

@@ -2,6 +2,7 @@
 
 import builtins
 import pkgutil
+import re
 import socket
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -104,6 +105,18 @@ class RouteError(Exception):
 class BodyTooLarge(RouteError):
     def __init__(self, what: str, limit: int) -> None:
         super().__init__("IOException", f"{what} is larger than the limit of {limit:,} bytes.")
+
+
+DATA_FAULTS = (ArithmeticError, ConfigError, LookupError, TypeError, ValueError, re.error)
+"""What Python raises when an expression, which was sound at load, meets data that does not suit it."""
+
+
+def data_fault(error: Exception) -> RouteError:
+    return RouteError(java_class(error), str(error), status=400)
+
+
+def refusal(what: str) -> RouteError:
+    return RouteError("IllegalArgumentException", f"Message data cannot {what}.", status=400)
 
 
 def kind_named(name: str) -> Kind:

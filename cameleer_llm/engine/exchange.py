@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
+import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any, Self
 
-from multidict import CIMultiDict
-
 from cameleer_llm.engine.errors import BodyTooLarge, RouteError
+from cameleer_llm.engine.headers import Headers
 from cameleer_llm.engine.values import MAX_BODY_BYTES, to_text
 
 log = logging.getLogger("cameleer")
@@ -18,19 +18,33 @@ Processor = Callable[["Exchange"], Awaitable[None]]
 Ending = Callable[[BaseException | None], Awaitable[None]]
 
 
-class Unit:
+class _Identified:
+    """Most ids are never asked for, and making one takes longer than most steps."""
+
+    __slots__ = ("_id",)
+    _id: str
+
+    @property
+    def id(self) -> str:
+        self._id = self._id or uuid.uuid4().hex
+        return self._id
+
+
+class Unit(_Identified):
     """Camel's unit of work: an exchange's life, with that of the copies that it waits for.
 
     Each branch of a split or multicast has a unit of its own, under the same root.
     """
 
     __slots__ = (
-        "_endings", "_has_effects", "_id", "_root", "caller", "dead_lettered", "has_lasting_effects",
-        "has_outside_data", "may_repeat", "request_key",
+        "_endings", "_failed_in", "_has_effects", "_parent", "_root", "caller", "dead_lettered",
+        "has_lasting_effects", "has_outside_data", "may_repeat", "request_key",
     )  # fmt: skip
 
     def __init__(self, parent: "Unit | None" = None) -> None:
+        self._parent = parent
         self._root: Unit | None = parent and parent.root
+        self._failed_in: tuple[BaseException, str] | None = None
         self._endings: list[Ending] = []
         self._has_effects = False
         self.has_outside_data = False
@@ -45,11 +59,6 @@ class Unit:
         self.may_repeat = False
         """On the root. A step may have been at one of its places before."""
         self._id = ""
-
-    @property
-    def id(self) -> str:
-        self._id = self._id or uuid.uuid4().hex
-        return self._id
 
     def repeat_of(self, work_id: str) -> None:
         """Makes it one of the tries at some work, whose places are then the same on every try."""
@@ -67,6 +76,17 @@ class Unit:
     @has_effects.setter
     def has_effects(self, value: bool) -> None:
         self.root._has_effects = value
+
+    def lineage(self) -> list["Unit"]:
+        """Itself, and those that wait for it."""
+        return [self, *self._parent.lineage()] if self._parent else [self]
+
+    def blame(self, error: BaseException, route_id: str) -> str:
+        """The route in which a failure happened: the first that it was seen in, on its way out."""
+        root = self.root
+        if root._failed_in is None or root._failed_in[0] is not error:
+            root._failed_in = error, route_id
+        return root._failed_in[1]
 
     def apart(self) -> "Unit":
         """For a copy with a life of its own, which still acts for the same caller."""
@@ -126,18 +146,19 @@ class TextStream:
             await close()
 
 
-class Exchange:
+class Exchange(_Identified):
     __slots__ = (
-        "_id", "body", "claims", "depth", "exhausted", "expects_reply", "handling", "headers", "original", "place",
-        "properties", "received", "received_body", "route_id", "saga", "scope", "stopped", "unit",
-        "variables", "writes",
+        "body", "claims", "created", "depth", "exhausted", "expects_reply", "handling", "headers", "original",
+        "place", "properties", "received_body", "route_id", "saga", "scope", "stopped", "unit", "variables",
+        "writes",
     )  # fmt: skip
 
     def __init__(
         self, body: Any = None, headers: Mapping[str, Any] | None = None, *, unit: Unit | None = None
     ) -> None:
         self.body = body
-        self.headers: CIMultiDict[Any] = CIMultiDict(headers or ())
+        self.headers = Headers(headers)
+        self.created = time.time()
         self.properties: dict[str, Any] = {}
         self.variables: dict[str, Any] = {}
         self.unit = unit or Unit()
@@ -154,8 +175,6 @@ class Exchange:
         """The failure handlers that it is inside. None of them is entered twice."""
         self.original: Exchange | None = None
         """The message as it came in, kept if an error handler asks for it."""
-        self.received: Mapping[str, Any] = {}
-        """The headers from an HTTP caller or back end, by lower-case name. Replaced, never edited."""
         self.received_body: bytes | None = None
         self.saga: Any = None
         self.claims: tuple[Any, ...] = ()
@@ -166,11 +185,6 @@ class Exchange:
         self.place = ""
         """Which branch of which branch it is."""
         self._id = ""
-
-    @property
-    def id(self) -> str:
-        self._id = self._id or uuid.uuid4().hex
-        return self._id
 
     @property
     def exception(self) -> BaseException | None:
@@ -199,18 +213,27 @@ class Exchange:
     def set_header(self, name: str, value: Any) -> None:
         """Sets a header as the route's own, even if a caller sent that very value."""
         self.headers[name] = value
-        if self.received and name.lower() in self.received:
-            self.received = {key: held for key, held in self.received.items() if key != name.lower()}
 
     def is_own(self, name: str) -> bool:
         """Whether a route set this header, rather than an HTTP caller or back end."""
-        return name in self.headers and self.headers[name] is not self.received.get(name.lower(), self)
+        return self.headers.is_own(name)
 
     def receive(self, headers: Iterable[tuple[str, Any]]) -> None:
         """Adds headers from outside, which never replace the route's own."""
-        accepted = [(name, value) for name, value in headers if not self.is_own(name)]
-        self.headers.update(accepted)
-        self.received = {**self.received, **{name.lower(): value for name, value in accepted}}
+        self.headers.receive(headers)
+
+    def note_failure(self, error: BaseException) -> None:
+        """Sets the properties that a handler or a `doCatch` reads."""
+        self.properties.update(
+            CamelExceptionCaught=error,
+            CamelFailureEndpoint=self.properties.get("CamelToEndpoint"),
+            CamelFailureRouteId=self.unit.blame(error, self.route_id),
+        )
+
+    def fail_as(self, copy: "Exchange") -> None:
+        """Takes over what is known of the failure of a copy that it has waited for."""
+        self.exhausted = copy.exhausted
+        self.properties["CamelToEndpoint"] = copy.properties.get("CamelToEndpoint")
 
     async def begin_effect(self) -> None:
         """Call it just before changing anything outside the exchange."""
@@ -242,7 +265,7 @@ class Exchange:
         copy.route_id, copy.depth, copy.original = self.route_id, self.depth, self.original
         copy.handling, copy.expects_reply = self.handling, self.expects_reply
         copy.saga, copy.claims, copy.scope, copy.writes = self.saga, self.claims, self.scope, self.writes
-        copy.place = self.place
+        copy.place, copy.created = self.place, self.created
         return copy
 
     def branch(self) -> "Exchange":
@@ -270,7 +293,7 @@ class Exchange:
 
     def take_message(self, other: "Exchange") -> None:
         self.body, self.headers = other.body, other.headers.copy()
-        self.received, self.received_body = other.received, other.received_body
+        self.received_body = other.received_body
 
     def take(self, other: "Exchange") -> None:
         """Takes over another exchange's message, properties and variables."""

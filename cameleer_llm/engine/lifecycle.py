@@ -102,7 +102,8 @@ class Engine:
         except Exception as error:
             expected = isinstance(error, RouteError | ModelError | ConfigError | OSError)
             message = "Exchange %s failed in route %s: %s"
-            log.error(message, exchange.id, exchange.route_id, describe(error), exc_info=not expected)
+            route_id = exchange.unit.blame(error, exchange.route_id)
+            log.error(message, exchange.id, route_id, describe(error), exc_info=not expected)
             return error
         return None
 

@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.options import Duration, Options, declared, plain_name, read_options
+from cameleer_llm.engine.json_text import ends_in_string
 from cameleer_llm.engine.source import Node, OptionsT, Place, Problem, Problems, read_text, suggest_or
 from cameleer_llm.engine.values import MAX_BODY_BYTES
 
@@ -20,6 +21,10 @@ _BRACES = re.compile(r"\\\{\{|\{\{|\}\}")
 _IN_OPTION_VALUE = re.compile(r"\?(?:.*&)?[^=&]*=(?!RAW[({])[^&]*\Z")
 _URI_KEYS = ("uri", "to", "toD", "wireTap", "enrich", "deadLetterUri", "compensation", "completion")
 _FREE_FORM = ("parameters", "properties")
+_UNSUPPORTED_FUNCTION = re.compile(
+    r"(aws|azure|base64|bean|boolean|configmap|cyberark|file|gcp|hashicorp|ibm|secret)(-binary|-parameterstore)?"
+    r"|service(\.(host|name|port))?"
+)
 _ABSENT = "\0"
 _OPTION_WITHOUT_VALUE = re.compile(rf"(?<=[?&])[^=&?]*=(?:RAW\()?{_ABSENT}\)?(?:&|\Z)")
 
@@ -152,6 +157,8 @@ class Properties:
                 is_default = placeholder.endswith(f":{value}")
                 if in_uri and len(levels) == 1 and not is_default and _IN_OPTION_VALUE.search(levels[0]):
                     value = value.replace("%", "%25").replace("&", "%26")  # A password is still one value.
+                if '"' in value and len(levels) == 1 and ends_in_string(levels[0]):
+                    value = re.sub(r'(\\.)|"', lambda found: found[1] or '\\"', value)  # It must not end it.
                 levels[-1] += value
                 if len(levels[-1]) > MAX_TEXT:
                     raise ConfigError(
@@ -169,6 +176,9 @@ class Properties:
     def _look_up(self, placeholder: str, nesting: int) -> str:
         optional, negated = placeholder.startswith("?"), placeholder.startswith("!")
         key, has_default, default = placeholder.lstrip("?!").partition(":")
+        if has_default and _UNSUPPORTED_FUNCTION.fullmatch(key.strip()):
+            hint = "Use {{env:NAME}}, or a property of another name."
+            raise ConfigError(f"Camel's placeholder function '{key}:' is not supported. {hint}")
         source = key if has_default and key in ("env", "sys") else None
         if source:
             key, has_default, default = default.partition(":")
@@ -211,4 +221,8 @@ class Properties:
             return False
         if not node.name and len(node.value) == 1 and "disabled" not in node:  # A step, under its name.
             return self._is_disabled(node.only_entry(), problems)
-        return str(self.fill(node["disabled"], problems).value).lower() == "true"
+        flag = self.fill(node["disabled"], problems)
+        with problems.at(flag.place):
+            if flag.text.lower() not in ("", "true", "false"):
+                raise ConfigError(f"'disabled' is true or false, not '{flag.text}'.")
+        return str(flag.value).lower() == "true"

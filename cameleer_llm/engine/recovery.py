@@ -5,7 +5,7 @@ import logging
 import random
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -13,12 +13,10 @@ from cameleer_llm.core.options import Duration, Options
 from cameleer_llm.engine.compiler import Compiler, Expression
 from cameleer_llm.engine.errors import Kind, causes, describe, distance
 from cameleer_llm.engine.exchange import Exchange, Processor
+from cameleer_llm.engine.log_levels import LOG_LEVELS, LogLevel
 from cameleer_llm.engine.source import Node, Place
 
 log = logging.getLogger("cameleer")
-
-LogLevel = Literal["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "OFF"]
-LOG_LEVELS = {"TRACE": 5, "DEBUG": 10, "INFO": 20, "WARN": 30, "ERROR": 40, "OFF": 0}
 
 _DELAY_PATTERN = Meta(pattern=r"^\d+:\d+(;\d+:\d+)*$")
 
@@ -112,12 +110,13 @@ class ErrorHandler:
                 except Exception as error:
                     if error is exchange.exhausted:
                         raise
-                    exchange.properties["CamelExceptionCaught"] = error
+                    exchange.note_failure(error)
                     clause = await self._choose(exchange, error)
                     redeliveries += 1
                     if not await _waited_to_retry(clause, exchange, error, redeliveries):
                         return await self._give_up(clause, exchange, error)
-                del exchange.properties["CamelExceptionCaught"]
+                for name in ("CamelExceptionCaught", "CamelFailureEndpoint", "CamelFailureRouteId"):
+                    exchange.properties.pop(name, None)
                 exchange.take_message(entry)
                 exchange.writes = entry.writes
                 exchange.headers.update(CamelRedelivered=True, CamelRedeliveryCounter=redeliveries)
@@ -140,7 +139,6 @@ class ErrorHandler:
         return self._own
 
     async def _give_up(self, clause: Clause, exchange: Exchange, error: Exception) -> None:
-        exchange.properties["CamelFailureRouteId"] = exchange.route_id
         try:
             continued = await _holds(clause.continued, exchange, False)
             is_answered = clause is not self._own and (clause.steps or continued)
@@ -165,7 +163,7 @@ async def _waited_to_retry(clause: Clause, exchange: Exchange, error: Exception,
     policy = clause.policy
     has_tries_left = policy.maximum_redeliveries < 0 or tries <= policy.maximum_redeliveries
     retry = not policy.disable_redelivery and await _holds(clause.retry_while, exchange, has_tries_left)
-    where = tries, exchange.id, exchange.route_id, describe(error)
+    where = tries, exchange.id, exchange.unit.blame(error, exchange.route_id), describe(error)
     if policy.log_retry_attempted and (retry or tries > 1):
         log.log(
             LOG_LEVELS[policy.retry_attempted_log_level],

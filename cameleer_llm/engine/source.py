@@ -13,6 +13,7 @@ from ruamel.yaml.error import YAMLError
 
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.options import Options, declared, plain_name, read_options
+from cameleer_llm.engine import camel_options
 
 MAX_FILE_BYTES = 2 * 2**20
 MAX_DEPTH = 150
@@ -168,6 +169,7 @@ class Node:
                     entries[option.uri_name] = entries.pop(key)
                     values |= read_options(kind, {key: child.plain()}, in_uri=True)
                 elif key not in others:
+                    camel_options.refuse_if_among(camel_options.OF_STEPS, key)
                     hint = suggest(key, [*(option.uri_name for option in known.values()), *others])
                     raise ConfigError(f"'{self.name}' does not support '{key}'. {hint}")
         for option in known.values():

@@ -35,6 +35,13 @@ class UseOriginal(Strategy, frozen=True):
         return None
 
 
+class UseFirst(Strategy, frozen=True):
+    """What UseOriginal means in `aggregate`, where there is no message from before the step."""
+
+    async def add(self, state: Exchange | None, exchange: Exchange) -> Exchange:
+        return state or exchange
+
+
 class GroupedBody(Strategy, frozen=True):
     """The first message, with a list of all the bodies."""
 
@@ -46,6 +53,7 @@ class GroupedBody(Strategy, frozen=True):
 
     def result(self, state: tuple[Exchange, list[Any]]) -> Exchange:
         first, bodies = state
+        first.body = None  # See JoinedText.
         first.body = self.combine(bodies)
         return first
 
@@ -59,7 +67,14 @@ class JoinedText(GroupedBody, frozen=True):
     delimiter: Annotated[str, "What goes between them."] = ""
 
     def combine(self, bodies: list[Any]) -> str:
-        return self.delimiter.join(map(to_text, bodies))
+        """A completion predicate asks after each message, so the text so far takes the bodies' place."""
+        if not bodies:
+            return ""
+        text = to_text(bodies.pop(0))
+        # With no other reference to it, CPython grows the text where it lies instead of copying it.
+        text += "".join(self.delimiter + to_text(body) for body in bodies)
+        bodies[:] = [text]
+        return text
 
 
 class PythonStrategy(Strategy, frozen=True):

@@ -5,11 +5,13 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any, TypeVar
 
 import msgspec
 
 from cameleer_llm.core.errors import ConfigError, suggest
+from cameleer_llm.core.options import parse_duration
 from cameleer_llm.engine.errors import BodyTooLarge, RouteError, describe
 
 MAX_BODY_BYTES = 32 * 2**20
@@ -24,6 +26,20 @@ _NUMBER = re.compile(
 T = TypeVar("T")
 
 
+class JsonObject(dict[str, Any]):
+    """Jackson's JsonNode: a map whose text is JSON."""
+
+
+class JsonArray(list[Any]):
+    """Likewise, a list."""
+
+
+def as_json_node(value: Any) -> Any:
+    if isinstance(value, dict):
+        return JsonObject({key: as_json_node(item) for key, item in value.items()})
+    return JsonArray(map(as_json_node, value)) if isinstance(value, list) else value
+
+
 def to_text(value: Any) -> str:
     """Java's formatting, except that null alone is empty."""
     if type(value) is str:
@@ -34,6 +50,8 @@ def to_text(value: Any) -> str:
         return "true" if value else "false"
     if isinstance(value, bytes | bytearray):
         return value.decode("utf-8-sig", "replace")
+    if isinstance(value, JsonObject | JsonArray):
+        return to_json(value).decode()
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{key}={_member(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
@@ -53,12 +71,15 @@ def to_bytes(value: Any) -> bytes:
 
 
 def to_json(value: Any, *, pretty: bool = False) -> bytes:
-    encoded = msgspec.json.encode(value, enc_hook=_plain)
+    encoded = _ENCODER.encode(value)
     return msgspec.json.format(encoded, indent=2) if pretty else encoded
 
 
 def _plain(value: Any) -> Any:
     return {str(key): item for key, item in value.items()} if isinstance(value, Mapping) else to_text(value)
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number")
 
 
 def from_json(value: Any) -> Any:
@@ -110,7 +131,7 @@ def as_number(value: Any) -> int | float | None:
     """The number that a value is or spells, else None."""
     if type(value) in (int, float):
         return value  # type: ignore[no-any-return]
-    if isinstance(value, str | bytes) and (match := _NUMBER.fullmatch(to_text(value).strip())):
+    if isinstance(value, str | bytes | Decimal) and (match := _NUMBER.fullmatch(to_text(value).strip())):
         number = int(match[0]) if match[1] else float(match[0])
         return number if isinstance(number, int) or math.isfinite(number) else None
     return None
@@ -123,8 +144,29 @@ def to_number(value: Any) -> int | float:
     return number
 
 
+def _to_decimal(value: Any) -> Decimal:
+    to_number(value)
+    return Decimal(to_text(value).strip())
+
+
 def to_int(value: Any) -> int:
-    return int(to_number(value))
+    """As in Java, a number loses its fraction, but text must spell a whole one."""
+    if type(value) in (int, float):
+        return int(value)
+    number = _to_decimal(value)
+    if number != int(number) and not isinstance(value, Decimal):
+        raise RouteError(
+            "NumberFormatException", f"'{to_text(value)[:40]}' is not a whole number.", status=400
+        )
+    return int(number)
+
+
+def to_duration(value: Any) -> float:
+    """Seconds, from a message's milliseconds or its text such as 2s."""
+    try:
+        return parse_duration(to_text(value) or 0)
+    except ConfigError as error:
+        raise RouteError("IllegalArgumentException", str(error), status=400) from None
 
 
 def to_bool(value: Any) -> bool:
@@ -136,8 +178,8 @@ def to_bool(value: Any) -> bool:
 
 def is_true(value: Any) -> bool:
     """Whether a predicate's value counts as a match."""
-    if isinstance(value, str):
-        return value.strip().lower() not in ("", "false")
+    if isinstance(value, str | bytes):
+        return to_text(value).strip().lower() not in ("", "false")
     return bool(value) if isinstance(value, bool | list | tuple) else value is not None
 
 
@@ -163,16 +205,23 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def _to_json_node(value: Any) -> Any:
+    is_document = isinstance(value, str | bytes) and to_text(value).lstrip().startswith(("{", "["))
+    return as_json_node(from_json(value) if is_document else value)
+
+
 # Java's name first: it is the one that logs show.
 _TYPES: list[tuple[type, Callable[[Any], Any], list[str]]] = [
     (str, to_text, ["String", "str", "CharSequence"]),
     (bytes, to_bytes, ["byte[]", "bytes", "InputStream"]),
     (bool, to_bool, ["Boolean", "boolean", "bool"]),
     (int, to_int, ["Integer", "int", "Long", "long", "Short", "short", "BigInteger"]),
-    (float, lambda value: float(to_number(value)), ["Double", "double", "Float", "float", "BigDecimal"]),
+    (float, lambda value: float(to_number(value)), ["Double", "double", "Float", "float"]),
+    (Decimal, _to_decimal, ["BigDecimal", "Decimal"]),
     (dict, _to_map, ["Map", "HashMap", "LinkedHashMap", "dict", "JsonObject"]),
     (list, _as_list, ["List", "ArrayList", "Collection", "list", "JsonArray"]),
-    (object, lambda value: value, ["Object", "JsonNode"]),
+    (object, lambda value: value, ["Object"]),
+    (object, _to_json_node, ["JsonNode"]),
 ]
 _BY_NAME = {name: (kind, convert) for kind, convert, names in _TYPES for name in names}
 

@@ -1,9 +1,21 @@
 """Variables: an exchange's own, and the shared ones whose names start global:, route: or group:."""
 
+import re
 from typing import Any
 
+from cameleer_llm.engine.errors import refusal
 from cameleer_llm.engine.exchange import Exchange
 from cameleer_llm.engine.lifecycle import Engine
+
+_SCOPE = re.compile(r"(global:|group:|header:)|(route:)(?:[^:]*(:))?|")
+
+
+def check_scope(name: str, outline: str) -> str:
+    """A name with message data in it must lie in the scope that the route's own text gives."""
+    found, written = (match and match.groups() for match in map(_SCOPE.match, (name, outline)))
+    if found != written:
+        raise refusal("choose a variable's scope")
+    return name
 
 
 def locate(engine: Engine, exchange: Exchange, name: str) -> tuple[dict[str, Any], str]:

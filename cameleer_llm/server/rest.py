@@ -6,6 +6,7 @@ import re
 import socket
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 from urllib.parse import parse_qsl
 
@@ -23,7 +24,7 @@ from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import TextStream
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.properties import ServerSettings
-from cameleer_llm.engine.values import crunch, from_json, name_matcher, to_bytes, to_int, to_json
+from cameleer_llm.engine.values import crunch, from_json, name_matcher, to_int, to_json
 from cameleer_llm.server.bodies import read_body
 from cameleer_llm.store import StoreError
 
@@ -31,6 +32,9 @@ MAX_PARAMETERS = 1000
 _NO_BODY = (204, 304)
 _FORM = re.compile(rb"[\w%.*+~\[\]-]+=[!-~]*")
 """curl calls any text a form, so the text has to look like one too."""
+
+_HEADERS_ONLY = re.compile(r"authorization|content-type|cookie|forwarded|x-.*", re.IGNORECASE)
+"""A proxy in front may vouch for these, or strip them, and would not look for them among the parameters."""
 
 # A route keeps its working data in headers, so only those with an HTTP header's kind of name are returned.
 _FOR_THE_CALLER = re.compile(r".+-.+|age|allow|etag|expires|link|location|pragma|refresh|vary", re.IGNORECASE)
@@ -76,19 +80,20 @@ class Handler:
         async def process(exchange: Exchange) -> None:
             nonlocal reply_began
             await self._served.route.process(exchange)
+            encode = partial(wire.encoded, exchange=exchange, default_type=self._options.produces)
             stream = None if self._options.binding_mode == "json" else exchange.body
             if isinstance(stream, TextStream):
-                payload = (await anext(stream, "")).encode()  # A failure up to here can still have a status.
+                payload = encode(await anext(stream, ""))  # A failure up to here can still have a status.
                 status, headers = self._head(exchange, None)
             else:
-                payload = self._payload(await exchange.read_body())
+                payload = encode(self._bound(await exchange.read_body()))
                 status, headers = self._head(exchange, payload)
             reply_began = True
             await send({"type": "http.response.start", "status": status, "headers": headers})
             if isinstance(stream, TextStream):
                 await send({"type": "http.response.body", "body": payload, "more_body": True})
                 async for chunk in stream:
-                    await send({"type": "http.response.body", "body": chunk.encode(), "more_body": True})
+                    await send({"type": "http.response.body", "body": encode(chunk), "more_body": True})
                 payload = b""
             exchange.unit.has_effects = True  # The last byte looks like a hang-up to the watcher.
             await send({"type": "http.response.body", "body": b"" if status in _NO_BODY else payload})
@@ -114,15 +119,15 @@ class Handler:
         if "urlencoded" in media_type and _FORM.fullmatch(payload):
             parameters += await crunch(_parameters, payload.decode())
         path_values = (request.path_params[f"p{number}"] for number in range(len(self._path_names)))
-        exchange.headers.update(zip(self._path_names, path_values, strict=True))
+        exchange.headers.receive(zip(self._path_names, path_values, strict=True), "path")
+        # Before the real headers, which then replace them.
+        exchange.receive(wire.incoming(p for p in parameters if not _HEADERS_ONLY.fullmatch(p[0])).items())
         exchange.receive(wire.incoming(request.headers.items()).items())
-        exchange.receive(
-            wire.incoming(pair for pair in parameters if pair[0].lower() != "content-type").items()
-        )
+        path = request.scope["raw_path"].decode("latin-1")  # Decoded, /a%2Fb would be another path.
         exchange.receive([
             ("CamelHttpMethod", request.method),
-            ("CamelHttpPath", request.scope["path"]),
-            ("CamelHttpUri", request.scope["path"] + (query and f"?{query}")),
+            ("CamelHttpPath", path),
+            ("CamelHttpUri", path + (query and f"?{query}")),
             ("CamelHttpUrl", str(request.url).partition("?")[0]),
             *[(name, query) for name in ("CamelHttpQuery", "CamelHttpRawQuery") if query],
         ])  # fmt: skip
@@ -146,10 +151,10 @@ class Handler:
             if (exchange.body if name == "body" else exchange.headers.get(name)) is None:
                 raise HTTPException(400, f"The request is missing: {name}.")
 
-    def _payload(self, body: object) -> bytes:
+    def _bound(self, body: object) -> object:
         if self._options.binding_mode == "json" and isinstance(body, str) and not wire.is_json(body.encode()):
-            return to_json(body)
-        return to_bytes(body)
+            return to_json(body).decode()
+        return body
 
     def _head(self, exchange: Exchange, payload: bytes | None) -> tuple[int, list[tuple[bytes, bytes]]]:
         """The status and the headers. A streamed reply has no payload yet."""

@@ -108,7 +108,8 @@ async def test_a_tool_gets_arguments_variables_and_properties_but_no_headers_of_
     ) as runtime:
         await ask(runtime, Authorization="secret")
     (call,) = shop.seen["pay"]
-    assert (call.variables, call.properties, call.body) == ({"user": "u1"}, {"shop": "s1"}, None)
+    properties = {"shop": "s1", "CamelToEndpoint": "mock:pay"}
+    assert (call.variables, call.properties, call.body) == ({"user": "u1"}, properties, None)
     assert set(call.headers) == {"order_id", "amount", "CamelAiToolCallId", "CamelAiToolConversationId"}
     assert shop.sim.requests[0].body["tools"][0]["input_schema"] == {
         "type": "object",

@@ -284,3 +284,33 @@ async def test_one_polls_files_that_have_come_to_rest_are_aggregated(routes, sta
     async with start(route):
         await asyncio.sleep(3)
     assert batch.bodies == [["1", "2"]]
+
+
+@pytest.mark.parametrize(
+    ("move", "left"),
+    [
+        ("${file:parent}/done/${file:onlyname}", {"in/done/a", "in/sub/done/b"}),
+        ("./done", {"in/done/a", "in/sub/done/b"}),
+        ("${file:parent}/../done/${file:onlyname}", {"done/a", "in/done/b"}),
+        ("${file:size}/${file:onlyname}", {"in/1/a", "in/sub/1/b"}),
+    ],
+)
+@in_virtual_time
+async def test_a_moved_file_is_not_found_again(routes, start, move, left):
+    make("in", a="1")
+    make("in/sub", b="2")
+    read = routes.mock("mock:read")
+    async with start(f"- from: {{uri: 'file:in?recursive=true&move={move}', steps: [to: 'mock:read']}}"):
+        await asyncio.sleep(5)
+    assert (read.bodies, set(files(".")) - {"test.yaml"}) == ([b"1", b"2"], left)
+
+
+@pytest.mark.parametrize(("idempotent", "seen"), [("true", [b"1"]), ("false", [b"1", b"2"])])
+@in_virtual_time
+async def test_a_second_file_of_the_same_name(routes, start, idempotent, seen):
+    read = routes.mock("mock:read")
+    async with start(f"- from: {{uri: 'file:in?idempotent={idempotent}', steps: [to: 'mock:read']}}"):
+        for text in "12":
+            make("in", a=text)
+            await asyncio.sleep(5)
+    assert read.bodies == seen

@@ -154,3 +154,26 @@ async def test_a_delay_pattern_and_retry_while(routes, send):
     retries = "retryWhile: {simple: '${header.CamelRedeliveryCounter} != 4'}"
     await send("- to: mock:a", others=on("Exception", "", f"handled: true, {policy}, {retries}"))
     assert tries == [0, 0, 1, 2, 7]
+
+
+@pytest.mark.parametrize("fan_out", ["split: {constant: a, ", "multicast: {"])
+async def test_a_dead_lettered_branch_frees_the_key_around_it(routes, start, fan_out):
+    work = routes.mock("mock:work", OSError("down"), None)
+    steps = f"- idempotentConsumer: {{constant: k, steps: [{fan_out}steps: [to: 'mock:work']}}]}}"
+    async with start(steps, "- errorHandler: {deadLetterChannel: {deadLetterUri: 'mock:dead'}}") as runtime:
+        for _ in range(3):
+            await runtime.send("direct:in")
+    assert len(work.received) == 2
+
+
+@pytest.mark.parametrize(
+    "call", ["to: 'direct:ask'", "enrich: 'direct:ask'", "multicast: {steps: [to: 'direct:ask']}"]
+)
+async def test_a_failure_names_the_route_and_the_endpoint_where_it_happened(routes, send, caplog, call):
+    routes.mock("mock:model", OSError("down"))
+    ask = "- route: {id: ask, from: {uri: 'direct:ask', steps: [to: 'mock:model']}}"
+    where = "${exchangeProperty.CamelFailureRouteId} ${exchangeProperty.CamelFailureEndpoint}"
+    steps = f"- doTry: {{steps: [{call}], doCatch: [steps: [setBody: {{simple: '{where}'}}]]}}"
+    assert (await send(steps, others=ask)).body == "ask mock:model"
+    await send("- wireTap: direct:outer", others=f"{ask}\n- from: {{uri: 'direct:outer', steps: [{call}]}}")
+    assert "failed in route ask: " in caplog.text

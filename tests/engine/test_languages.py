@@ -203,3 +203,68 @@ async def test_message_data_is_never_source(send):
     data = "${env.HOME} {{shop}} resource:file:greeting.txt"
     reply = await send("- setBody: {simple: 'resource:file:greeting.txt'}", data, properties={"shop": "x"})
     assert reply.body == f"Hi {data}"
+
+
+BOOKS = {"books": [{"t": "a", "p": 5, "tags": ["x"]}, {"t": "b size 1", "p": 20, "tags": []}]}
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("$.books[?(@.t nin ['a'])].p", [20]),
+        ("$.books[?(@.tags size 1)].p", [5]),
+        ("$.books[?(@.tags empty true)].p", [20]),
+        ("$.books[?(@['tags'] empty false)].p", [5]),
+        ("$.books[?(@.tags.length() > 0)].p", [5]),
+        ("$.books[?(@.t == 'b size 1')].p", [20]),
+        ("$.books[0]['t','p']", {"t": "a", "p": 5}),
+        ("$.books[*]['p','none']", [{"p": 5}, {"p": 20}]),
+        ("$.books[?(@.p > ${header.word})].p", []),
+        ("$.books[?(@.t == ${header.word})].p", [5]),
+    ],
+)
+async def test_jayways_dialect(send, path, expected):
+    assert (await send(f'- setBody: {{jsonpath: "{path}"}}', BOOKS, {"word": "a"})).body == expected
+
+
+@pytest.mark.parametrize(
+    ("steps", "body", "expected"),
+    [
+        ("setBody: {jq: .}", '{"a": [1, null]}', '{"a":[1,null]}'),
+        ("setBody: {jq: .}, setBody: {simple: '${body[a]}'}", '{"a": {"b": 1}}', '{"b":1}'),
+        ("convertBodyTo: JsonNode", '{"a": 1}', '{"a":1}'),
+        ("unmarshal: {json: {unmarshalType: JsonNode}}", '["a"]', '["a"]'),
+        ("setBody: {jq: 'header(\"off\")'}", "{}", "false"),
+        ("convertBodyTo: BigDecimal", "19.90", "19.90"),
+        ("convertBodyTo: BigDecimal, marshal: {json: {}}", "12345678901234567.89", "12345678901234567.89"),
+        ("convertBodyTo: BigDecimal, setBody: {simple: '${body > 9}'}", "19.90", "true"),
+        ("convertBodyTo: BigDecimal, convertBodyTo: Long", "12345678901234567.89", "12345678901234567"),
+        ("setBody: {simple: '${env:NO_SUCH_VARIABLE:a:b}'}", None, "a:b"),
+        ("filter: {simple: '${body}', steps: [setBody: {constant: x}]}", b"false", "false"),
+        ("setBody: {tokenize: '${header.d}'}", "a;b", "[a, b]"),
+        (r"setBody: {tokenize: {token: '[;|]', regex: true, group: 2}}", "a;b;c|d", "[a;b, c|d]"),
+        ("choice: {when: [{disabled: true, constant: true, steps: [stop]}]}", "a", "a"),
+    ],
+)
+async def test_result_as_text(send, steps, body, expected):
+    route = f"- from: {{uri: 'direct:in', steps: [{steps}, convertBodyTo: String]}}"
+    assert (await send(route, body, {"off": False, "d": ";"})).body == expected
+
+
+async def test_a_jq_result_can_be_validated(send):
+    Path("s.json").write_text('{"properties": {"a": {"items": {"type": "string"}}}}')
+    with pytest.raises(RouteError, match=r"\$\.a\.0: 1 is not"):
+        await send("- setBody: {jq: .}\n- to: json-validator:file:s.json", '{"a": [1]}')
+
+
+def test_the_date_at_which_the_exchange_was_made(simple, exchange):
+    exchange.created = 86400
+    date = simple.expression("${date-with-timezone:exchangeCreated:UTC:yyyy-MM-dd}")
+    assert date(exchange.branch()) == "1970-01-02"
+
+
+async def test_a_resource_has_its_placeholders_filled_in(send):
+    Path("t.txt").write_text("{{g}} ${body}")
+    assert (
+        await send("- setBody: {simple: 'resource:file:t.txt'}", "Ada", properties={"g": "Hi"})
+    ).body == "Hi Ada"

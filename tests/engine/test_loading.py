@@ -158,3 +158,30 @@ async def test_a_resource_is_found_beside_each_route_file():
     async with Runtime(".") as runtime:
         assert (await runtime.send("direct:string", '"a"')).body == '"a"'
         assert (await runtime.send("direct:object", "{}")).body == "{}"
+
+
+@pytest.mark.parametrize(
+    ("step", "hint"),
+    [
+        *[
+            (f"log: '{{{{{name}:a/b}}}}'", f"function '{name}:' is not")
+            for name in ("secret", "aws", "file", "base64")
+        ],
+        ("onException: {exception: Exception, handled: {constant: flase}}", "'flase' is not a predicate"),
+        ("onException: {exception: Exception, handled: no}", "'no' is not a predicate"),
+        ("validate: {simple: '${header.a}&&${header.b}'}", "a space on each side"),
+        ("log: {message: a, disabled: yes}", "true or false"),
+        ("to: http://127.0.0.1/x?id=${header.id}", "Use toD"),
+        ("to: http://127.0.0.1/x?userAgent=a", "'userAgent' is not supported"),
+        ("to: http://127.0.0.1/x?socket-timeout=1", "'socket-timeout' is not supported"),
+        ("to: http://127.0.0.1/x?bridgeEndpoint", "needs a value"),
+        ("to: http://127.0.0.1/x?authPassword=a&b", "inside a value as %26"),
+        ("to: file:out?delete=true", "is for reading files"),
+        ("poll: file:in?fileExist=Append", "is for writing files"),
+        ("poll: file:in?idempotentKey=a", "'idempotentKey' is not supported"),
+        ("to: file:out?fileExist=Move&moveExisting=${file:name}/../a", "can only come before"),
+        ("split: {constant: a, shareUnitOfWork: true, steps: [stop]}", "'shareUnitOfWork' is not supported"),
+    ],
+)
+def test_what_would_be_misread_is_refused(mistakes, step, hint):
+    assert hint in mistakes(f"- {step}")

@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from cameleer_llm.engine import Exchange
 from cameleer_llm.engine.errors import RouteError
+from cameleer_llm.engine.strategies import JoinedText
 from tests.engine.support import in_virtual_time, now
 
 JOINED = "aggregationStrategy: '#class:org.apache.camel.processor.aggregate.StringAggregationStrategy'"
@@ -165,6 +167,7 @@ async def test_a_failed_part_fails_the_split(routes, send, stops, seen):
         await send(f"- split: {{tokenize: ',', stopOnException: {stops}, steps: [to: 'mock:part']}}", "1,2,3")
     assert part.bodies == seen
     assert part.received[1].properties == {
+        "CamelToEndpoint": "mock:part",
         "CamelSplitIndex": 1,
         "CamelSplitSize": 3,
         "CamelSplitComplete": False,
@@ -310,3 +313,65 @@ async def test_cancelling_a_parallel_step_cancels_its_branches(routes, start):
             await asyncio.wait_for(runtime.send("direct:in"), 1)
         await asyncio.sleep(60)
     assert ended.bodies == []
+
+
+@pytest.mark.parametrize(
+    ("how", "body", "parts"),
+    [
+        ("jq: '.[]'", [{"a": 1}], [{"a": 1}]),
+        ("jq: '.[]'", ["Doe, J"], ["Doe, J"]),
+        ("jq: '.[]'", [[1, 2]], [[1, 2]]),
+        ("jq: '.[]'", [], []),
+        ("jq: .a", {"a": [1, 2]}, [1, 2]),
+        ("jq: '[.[] | .a]'", [{"a": 1}, {"a": 2}], [1, 2]),
+        (r"simple: '${body}', delimiter: '\n'", "a\nb", ["a", "b"]),
+    ],
+)
+async def test_the_parts_of_a_split(routes, send, how, body, parts):
+    part = routes.mock("mock:part")
+    await send(f"- split: {{{how}, steps: [to: 'mock:part']}}", body)
+    assert part.bodies == parts
+
+
+@pytest.mark.parametrize("twice", ["loop: {constant: 2", "split: {constant: 'a,b'"])
+@in_virtual_time
+async def test_a_message_does_not_wait_for_its_own_place_at_a_throttle(routes, start, twice):
+    passed = []
+    routes.mock("mock:passed", lambda _: passed.append(now()))
+    gate = "- from: {uri: 'direct:gate', steps: [throttle: {constant: 1, mode: ConcurrentRequests}, to: 'mock:passed']}"
+    steps = f"- to: direct:gate\n- {twice}, steps: [to: 'direct:gate']}}\n- delay: 1s"
+    async with start(steps, gate) as runtime, asyncio.timeout(60):
+        await asyncio.gather(runtime.send("direct:in"), runtime.send("direct:in"))
+    assert passed == [0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("strategy", "expected"), [("UseOriginal", ["a", "d"]), ("String", ["abc", "def"])])
+async def test_a_group_that_a_predicate_finishes(routes, send, strategy, expected):
+    group = routes.mock("mock:group")
+    steps = f"""
+        - split:
+            constant: a,b,c,d,e,f
+            steps:
+              - aggregate:
+                  correlationExpression: {{constant: all}}
+                  aggregationStrategy: '#class:{strategy}AggregationStrategy'
+                  completionPredicate: ${{exchangeProperty.CamelAggregatedSize}} == 3
+                  steps: [to: 'mock:group']
+    """
+    await send(steps)
+    assert group.bodies == expected
+
+
+async def test_joined_text_converts_each_body_once_however_often_it_is_looked_at():
+    conversions = []
+
+    class Body:
+        def __str__(self):
+            conversions.append(self)
+            return "x"
+
+    strategy, state = JoinedText(delimiter=","), None
+    for _ in range(50):
+        state = await strategy.add(state, Exchange(Body()))
+        text = strategy.result(state).body
+    assert (text, len(conversions)) == (",".join("x" * 50), 50)

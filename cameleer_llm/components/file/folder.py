@@ -1,6 +1,7 @@
 """What reading and writing share: the options, and staying inside the folder."""
 
 import asyncio
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from cameleer_llm.core.options import Duration, Options
+from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.core.options import Duration, Options, declared, plain_name
 from cameleer_llm.engine import Endpoint, Exchange
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.values import check_charset
@@ -67,15 +69,30 @@ def reporting(action: str, path: Path) -> Iterator[None]:
         raise file_error(f"Cannot {action} {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
+def _climbs(name: str) -> bool:
+    return ".." in re.split(r"[/\\]", name)
+
+
 def inside(folder: Path, name: str) -> Path:
-    """The path of that name, with links followed. It is refused unless it lies below the folder."""
-    if "\0" not in name and folder.resolve() in (path := (folder / name).resolve()).parents:
+    """The path of that name, with links followed. It is refused unless it lies below the folder.
+
+    So is any `..`, which could lead from one tenant's subfolder to another's.
+    """
+    if (
+        "\0" not in name
+        and not _climbs(name)
+        and folder.resolve() in (path := (folder / name).resolve()).parents
+    ):
         return path
     raise file_error(f"The name {name[:80]!r} is not a file inside {folder}.", 400)
 
 
-def folder_and_options(endpoint: Endpoint) -> tuple[Path, FileOptions]:
+def folder_and_options(endpoint: Endpoint, use: Literal["Reading", "Writing"]) -> tuple[Path, FileOptions]:
     options = endpoint.options(FileOptions)
+    other = "Writing" if use == "Reading" else "Reading"
+    for name in endpoint.uri.options:
+        if declared(FileOptions)[plain_name(name)].doc.startswith(f"{other}:"):
+            raise ConfigError(f"The option '{name}' is for {other.lower()} files, not {use.lower()} them.")
     check_charset(options.charset)
     return Path(endpoint.required_path("file:FOLDER")).absolute(), options
 
@@ -84,18 +101,25 @@ class Move:
     """Where a file goes: into a folder, or to the path that Simple text gives. Both start from its own folder."""
 
     def __init__(self, endpoint: Endpoint, written: str) -> None:
+        written = re.sub(r"\A\$(simple)?\{file:parent\}/", "", written)
         fixed, is_computed, _ = written.partition("${")
-        self.folder = fixed.rpartition("/")[0] if is_computed else written
-        self._target_of = endpoint.template(written if is_computed else f"{written}/${{file:onlyname}}")
+        self.folder = "".join(fixed.rpartition("/")[:2]) if is_computed else written
+        name = written.removeprefix(self.folder) if is_computed else "${file:onlyname}"
+        if _climbs(name) or "{file:parent}" in name:
+            raise ConfigError(
+                f"In '{written}', ${{file:parent}}/ and ../ can only come before any other ${{...}}."
+            )
+        self._name_of = endpoint.template(name)
 
-    async def __call__(self, path: Path, exchange: Exchange) -> None:
+    async def __call__(self, path: Path, exchange: Exchange) -> Path:
         """The exchange's CamelFile* headers describe the file."""
-        target = await self._target_of(exchange)
+        name = await self._name_of(exchange)
 
-        def move() -> None:
+        def move() -> Path:
             with reporting("move", path):
-                destination = inside(path.parent / self.folder, str(path.parent / target))
+                destination = inside(path.parent / self.folder, name)
                 destination.parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(path, destination)
+                return destination
 
-        await asyncio.to_thread(move)
+        return await asyncio.to_thread(move)

@@ -13,12 +13,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from cachetools import LRUCache
+
 from cameleer_llm.components.file.folder import Move, folder_and_options, inside, reporting
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.engine import Endpoint, Exchange, Route
 from cameleer_llm.engine.endpoints import Poller
 from cameleer_llm.engine.errors import BodyTooLarge, RouteError
-from cameleer_llm.engine.values import MAX_BODY_BYTES
+from cameleer_llm.engine.values import MAX_BODY_BYTES, MAX_ITEMS
 
 log = logging.getLogger("cameleer")
 
@@ -29,7 +31,7 @@ class Inbox:
     """The files that wait in a folder, and what becomes of each once its exchange has ended."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self.folder, self.options = folder_and_options(endpoint)
+        self.folder, self.options = folder_and_options(endpoint, "Reading")
         options = self.options
         try:
             self._include, self._exclude = (
@@ -47,17 +49,18 @@ class Inbox:
         self._is_shared = options.noop and not self._remembers
         self._busy: set[Path] = set()
         self._done: set[Path] = set()
+        """Files that are finished with but still in sight: moved within the folder, or stuck."""
+        self._remembered: LRUCache[Path, bool] = LRUCache(MAX_ITEMS)
+
+    def _is_free(self, path: Path) -> bool:
+        return not (path in self._busy or path in self._done or path in self._remembered)
 
     async def waiting(self, asker: Exchange) -> list[Exchange]:
         """One exchange for each file, in order, with the file's headers and no body yet."""
         name = self._name_of and await self._name_of(asker)
         found = await asyncio.to_thread(self._scan, name)
         self._done &= found.keys()
-        files = [
-            Exchange(None, headers)
-            for path, headers in found.items()
-            if path not in self._done and path not in self._busy
-        ]
+        files = [Exchange(None, headers) for path, headers in found.items() if self._is_free(path)]
         for key_of, is_reversed in reversed(self._orders):
             keys = {file: await key_of(file) for file in files}
             files.sort(key=keys.__getitem__, reverse=is_reversed)
@@ -85,9 +88,16 @@ class Inbox:
 
     def _listed(self, folder: Path) -> Iterator[Path]:
         # Files that have been moved away must not be found again.
-        skipped = {move.folder.partition("/")[0] for move in (self._move, self._move_failed) if move}
+        targets = [Path(os.path.normpath(move.folder)) for move in (self._move, self._move_failed) if move]
+        places = {(folder / target).resolve() for target in targets}
+        # A relative one starts from each file's own folder, so it is known by its name at any depth.
+        skipped = {next((part for part in target.parts if part != ".."), "") for target in targets}
         for parent, folders, names in os.walk(folder):
-            visible = [each for each in folders if each[0] != "." and each not in skipped]
+            visible = [
+                each
+                for each in folders
+                if each[0] != "." and each not in skipped and Path(parent, each) not in places
+            ]
             folders[:] = visible if self.options.recursive else []
             paths = (Path(parent, name) for name in names if name[0] != ".")
             yield from (path for path in paths if self._is_wanted(path.relative_to(folder)))
@@ -111,7 +121,7 @@ class Inbox:
     async def take(self, file: Exchange, exchange: Exchange) -> bool:
         """Reads the file into the exchange, and sees to it at the exchange's end. False if another has it."""
         headers, path = file.headers.copy(), Path(file.headers["CamelFilePath"])
-        if path in self._busy or path in self._done:
+        if not self._is_free(path):
             return False
         if not self._is_shared:
             self._busy.add(path)
@@ -136,15 +146,16 @@ class Inbox:
         try:
             if failure:
                 if self._move_failed and isinstance(failure, Exception):
-                    await self._move_failed(path, view)
+                    self._done.add(await self._move_failed(path, view))
                 return
+            if self._remembers:
+                self._remembered[path] = True
             self._done.add(path)  # If it cannot be moved away, it must not be processed over and over.
             if options.delete:
                 await asyncio.to_thread(path.unlink, missing_ok=True)
             elif not options.noop:
-                await self._move(path, view)
-            if not self._remembers:
-                self._done.discard(path)
+                self._done.add(await self._move(path, view))
+            self._done.discard(path)
         finally:
             self._busy.discard(path)
 

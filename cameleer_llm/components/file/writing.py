@@ -17,7 +17,7 @@ _appending = threading.Lock()
 
 
 def produce(endpoint: Endpoint) -> Processor:
-    folder, options = folder_and_options(endpoint)
+    folder, options = folder_and_options(endpoint, "Writing")
     name_of = endpoint.template(options.file_name or "${header.CamelFileName}")
     ending = unescape(options.append_chars)
     if (options.file_exist == "Move") != bool(options.move_existing):

@@ -25,7 +25,7 @@ def report(exchange: Exchange, result: Result, more: Mapping[str, object]) -> No
 def set_headers(exchange: Exchange, headers: Mapping[str, object]) -> None:
     for name, value in headers.items():
         if value is None:
-            exchange.headers.popall(name, None)  # An earlier call's value must not pass for this one's.
+            exchange.headers.pop(name, None)  # An earlier call's value must not pass for this one's.
         else:
             exchange.set_header(name, value)
 

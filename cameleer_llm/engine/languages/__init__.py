@@ -8,9 +8,10 @@ from msgspec import Meta
 
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options
+from cameleer_llm.engine.errors import refusal
 from cameleer_llm.engine.exchange import Exchange
 from cameleer_llm.engine.languages import queries
-from cameleer_llm.engine.languages.scanning import Compute
+from cameleer_llm.engine.languages.scanning import FUNCTION_START, Compute
 from cameleer_llm.engine.languages.simple import Simple, constant
 from cameleer_llm.engine.values import from_json, to_json, to_text, type_named, unescape
 
@@ -25,6 +26,8 @@ class Compiled(NamedTuple):
     over_stream: Callable[[AsyncIterator[str]], AsyncIterator[str]] | None = None
     """Gives `split` the parts of a streamed body as they arrive."""
     parses_body: bool = False
+    parts: Compute | None = None
+    """Gives `split` its parts, where the value alone would not tell one part from several."""
 
 
 class LanguageOptions(Options, frozen=True):
@@ -49,12 +52,12 @@ class JsonPathOptions(SourceOptions, frozen=True):
 
 
 class TokenizeOptions(SourceOptions, frozen=True):
-    token: Annotated[str, "What separates the parts."] = ""
+    token: Annotated[str, "What separates the parts. It may hold `${...}`."] = ""
     end_token: Annotated[str | None, "Take what lies between `token` and this."] = None
     include_tokens: Annotated[bool, "Keep both tokens in each such part."] = False
     regex: Annotated[bool, "`token` is a regular expression."] = False
     group: Annotated[int, "Join this many parts into one.", Meta(ge=1)] = 1
-    group_delimiter: Annotated[str | None, "What joins them; by default the token."] = None
+    group_delimiter: Annotated[str | None, "What joins them; by default what parted them."] = None
     skip_first: Annotated[bool, "Drop the first part, such as a header line."] = False
 
 
@@ -72,6 +75,8 @@ def simple(options: SimpleOptions, parser: Simple, is_predicate: bool) -> Compil
 
 def constant_text(options: LanguageOptions, parser: Simple, is_predicate: bool) -> Compiled:
     """The text as written."""
+    if is_predicate and options.expression.lower() not in ("true", "false"):
+        raise ConfigError(f"'{options.expression}' is not a predicate. Write true or false.")
     return Compiled(constant(options.expression))
 
 
@@ -120,48 +125,80 @@ def jq(options: SourceOptions, parser: Simple, is_predicate: bool) -> Compiled:
     wants_text = type_named(options.result_type or "Object") is str
 
     def compute(exchange: Exchange) -> Any:
-        result = query(subject(exchange), exchange)
+        result = query.value(subject(exchange), exchange)
         return _as_json_text(result, pretty=True) if wants_text else result
 
-    return Compiled(compute, parses_body=True)
+    def parts(exchange: Exchange) -> list[Any]:
+        results = query.parts(subject(exchange), exchange)
+        return [_as_json_text(each, pretty=True) for each in results] if wants_text else results
+
+    return Compiled(compute, parses_body=True, parts=parts)
+
+
+def _separator(token: str, *, is_regex: bool) -> re.Pattern[str]:
+    try:
+        return re.compile(token if is_regex else r"\r?\n" if token == "\n" else re.escape(token))
+    except re.error as error:
+        raise ConfigError(f"'{token}' is not a regular expression: {error}.") from None
+
+
+def _cut(text: str, separator: re.Pattern[str]) -> list[str]:
+    return separator.split(text)[:: separator.groups + 1]
+
+
+def _tokenized(text: str, token: str, end_token: str, options: TokenizeOptions) -> list[str]:
+    separator = _separator(token, is_regex=options.regex)
+    if end_token:
+        pairs = re.finditer(f"(?s:{separator.pattern})(?P<inside>(?s:.*?)){re.escape(end_token)}", text)
+        parts = [match[0 if options.include_tokens else "inside"] for match in pairs]
+    elif not (parts := _cut(text, separator))[-1]:
+        parts.pop()
+    if options.group == 1:
+        return parts[options.skip_first :]
+    if options.group_delimiter is not None:
+        joints = [unescape(options.group_delimiter)] * len(parts)
+    elif options.regex:
+        joints = [match[0] for match in separator.finditer(text)]
+    else:
+        joints = [token] * len(parts)
+    return [
+        parts[start]
+        + "".join(
+            joints[at - 1] + parts[at] for at in range(start + 1, min(start + options.group, len(parts)))
+        )
+        for start in range(options.skip_first, len(parts), options.group)
+    ]
 
 
 def tokenize(options: TokenizeOptions, parser: Simple, is_predicate: bool) -> Compiled:
     """The pieces of a text, for `split`."""
-    subject = _subject(options, parser)
-    token = unescape(options.token or options.expression)
-    if not token:
+    subject, written = _subject(options, parser), options.token or options.expression
+    if not written:
         raise ConfigError("'tokenize' needs a 'token'.")
-    pattern = token if options.regex else r"\r?\n" if token == "\n" else re.escape(token)
-    try:
-        separator = re.compile(pattern)
-        pair = re.compile(f"(?s:{pattern})(?P<inside>(?s:.*?)){re.escape(options.end_token or '')}")
-    except re.error as error:
-        raise ConfigError(f"'{token}' is not a regular expression: {error}.") from None
-    joiner = token if options.group_delimiter is None else options.group_delimiter
-
-    def cut(text: str) -> list[str]:
-        return separator.split(text)[:: separator.groups + 1]
+    is_computed = FUNCTION_START.search(written)
+    if is_computed and options.regex:
+        raise ConfigError("Message data cannot be a regular expression. Leave out 'regex', or the ${...}.")
+    separator = _separator(unescape(written), is_regex=options.regex)
+    token_of, end_token_of = (
+        parser.template(text) if FUNCTION_START.search(text) else constant(unescape(text))
+        for text in (written, options.end_token or "")
+    )
 
     def compute(exchange: Exchange) -> list[str]:
-        text = to_text(subject(exchange))
-        if options.end_token:
-            parts = [match[0 if options.include_tokens else "inside"] for match in pair.finditer(text)]
-        elif not (parts := cut(text))[-1]:
-            parts.pop()
-        starts = range(options.skip_first, len(parts), options.group)
-        return [joiner.join(parts[start : start + options.group]) for start in starts]
+        if not (token := to_text(token_of(exchange))):
+            raise refusal("leave tokenize without a token")
+        return _tokenized(to_text(subject(exchange)), token, to_text(end_token_of(exchange)), options)
 
     async def over_stream(chunks: AsyncIterator[str]) -> AsyncIterator[str]:
         pending = ""
         async for chunk in chunks:
-            *parts, pending = cut(pending + chunk)
+            *parts, pending = _cut(pending + chunk, separator)
             for part in parts:
                 yield part
         if pending:
             yield pending
 
-    needs_whole = options.regex or options.end_token or options.group > 1 or options.skip_first
+    needs_whole = is_computed or options.regex or options.end_token or options.group > 1 or options.skip_first
     return Compiled(
         compute, None if needs_whole or options.source != "body" else over_stream, parses_body=True
     )

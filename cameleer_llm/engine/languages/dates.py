@@ -74,6 +74,10 @@ def _to_datetime(value: Any) -> datetime:
     return datetime.fromisoformat(to_text(value)) if millis is None else datetime.fromtimestamp(millis / 1000)
 
 
+def _created(exchange: Exchange) -> datetime:
+    return datetime.fromtimestamp(exchange.created)
+
+
 def _zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
@@ -92,9 +96,11 @@ def date_function(text: str, parse: Callable[[str], Compute], *, has_zone: bool)
         zone = _zone(zone_name)
     offsets = re.findall(r"([+-])([^+-]+)", match[2])
     seconds = sum(parse_duration(size) * (1 if sign == "+" else -1) for sign, size in offsets)
-    source = (
-        None if command in ("now", "millis") else parse("file:modified" if command == "file" else command)
-    )
+    source: Compute | None = None
+    if command == "exchangeCreated":
+        source = _created
+    elif command not in ("now", "millis"):
+        source = parse("file:modified" if command == "file" else command)
     write = _formatter(pattern)
 
     def date(exchange: Exchange) -> Any:

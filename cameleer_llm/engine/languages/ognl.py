@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from cameleer_llm.core.errors import ConfigError, ModelError, suggest
@@ -114,7 +115,7 @@ _ANY: Methods = {
 }
 _BY_TYPE: list[tuple[Any, Methods]] = [
     (str, _STRING), (Mapping, _MAP), (list | tuple, _LIST),
-    (int | float, _NUMBER), (datetime, _DATE), (object, _ANY),
+    (int | float | Decimal, _NUMBER), (datetime, _DATE), (object, _ANY),
 ]  # fmt: skip
 METHODS = _STRING | _LIST | _MAP | _NUMBER | _DATE | _ANY
 _GETTER = re.compile(r"get([A-Z])(\w*)")
@@ -139,8 +140,12 @@ def _exception_view(error: BaseException) -> dict[str, Any]:
 
 
 def _no_such(value: Any, access: str) -> RouteError:
-    hint = " If it holds JSON, unmarshal it first." if isinstance(value, str | bytes) else ""
-    return RouteError("RuntimeCamelException", f"A value of type {type_name(value)} has no {access}.{hint}")
+    message = f"A value of type {type_name(value)} has no {access}."
+    if isinstance(value, str | bytes) and to_text(value).lstrip().startswith(
+        ("{", "[")
+    ):  # The route's fault.
+        return RouteError("RuntimeCamelException", f"{message} If it holds JSON, unmarshal it first.")
+    return RouteError("RuntimeCamelException", message, status=400)
 
 
 def check_call(name: str, count: int) -> None:

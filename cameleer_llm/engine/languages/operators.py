@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
 from cameleer_llm.engine.errors import RouteError
@@ -32,7 +33,7 @@ def _ordering(compare: Operator) -> Operator:
         numbers = as_number(left), as_number(right)
         if None not in numbers:
             return compare(*numbers)
-        if type(left) in (int, float) or type(right) in (int, float):
+        if {type(left), type(right)} & {int, float, Decimal}:
             # Camel would compare them as text, and let "1,299" pass a limit of 200.
             return compare(to_number(left), to_number(right))
         return compare(to_text(left), to_text(right))

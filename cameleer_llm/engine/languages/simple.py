@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cameleer_llm.core.errors import ConfigError, suggest
+from cameleer_llm.engine.addresses import request_path
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange
 from cameleer_llm.engine.languages import dates, files, ognl, queries, templates
@@ -25,7 +26,7 @@ from cameleer_llm.engine.languages.scanning import (
 )
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.values import as_number, converter, is_true, to_list, to_number, to_text, unescape
-from cameleer_llm.engine.variables import get_variable
+from cameleer_llm.engine.variables import check_scope, get_variable
 
 MAX_DEPTH = 32
 
@@ -86,6 +87,13 @@ def _present(value: Any, function: str) -> Any:
     if value is None and function == "mandatoryBodyAs":
         raise RouteError("CamelExchangeException", "The message has no body.", status=400)
     return value
+
+
+def _header(exchange: Exchange, name: str) -> Any:
+    """It falls back on a property, which a header from outside must then not be able to hide."""
+    if name in exchange.properties and not exchange.is_own(name):
+        return exchange.properties[name]
+    return exchange.headers.get(name)
 
 
 class Simple:
@@ -236,7 +244,8 @@ class Simple:
         if len(words) > 1 and words[1] not in ("?:", "~>", "?~>"):
             hint = suggest(words[1], [*OPERATORS, "&&", "||"]) if is_left else "Put the text in quotes."
             raise ConfigError(f"'{words[1]}' in `{text}` is not an operator. {hint}")
-        if not text or (not is_quoted(text) and re.search(r"[=<>]", mask(words[0]))):
+        stray = r"[=<>&|]" if is_left else r"[=<>]|&&|\|\|"
+        if not text or (not is_quoted(text) and re.search(stray, mask(words[0]))):
             raise ConfigError(f"An operator needs a value and a space on each side: `{text}`.")
         is_bare = not (is_quoted(text) or text in _KEYWORDS or FUNCTION_START.search(text))
         if is_left and is_bare and not in_braces and as_number(text) is None:
@@ -265,8 +274,10 @@ class Simple:
             return self._condition(text, in_braces=True)
         if colon and prefix == "file":
             return files.file_function(rest)
-        if variable := re.fullmatch(r"(?:env|sysenv)[.:](.+)", text):
-            return lambda _: os.environ.get(variable[1], os.environ.get(variable[1].upper()))
+        if variable := re.fullmatch(r"(?:env|sysenv)[.:]([^:]+)(?::(.*))?", text):
+            name, default = variable.groups()
+            fallback = constant(None) if default is None else self.template(default)
+            return lambda exchange: os.environ.get(name, os.environ.get(name.upper(), fallback(exchange)))
         named = _NAMED.match(masked)
         if named and not text.startswith("(", named.end()):  # Not ${headers.size()}.
             return self._named(text, named)
@@ -358,7 +369,7 @@ class Simple:
         text = text[source.end() :] if source else text
         if language == "jq":
             program = queries.jq_query(text)
-            return lambda exchange: program(subject(exchange), exchange)
+            return lambda exchange: program.value(subject(exchange), exchange)
         path = self.jsonpath(text.strip())
         return lambda exchange: path(subject(exchange), exchange)
 
@@ -377,7 +388,7 @@ class Simple:
         if kind == "variable":
             return lambda exchange, name: get_variable(self._engine, exchange, name)
         if kind == "header":
-            return lambda exchange, name: exchange.headers.get(name, exchange.properties.get(name))
+            return _header
         return lambda exchange, name: exchange.properties.get(name)
 
     def _named(self, text: str, match: re.Match[str]) -> Compute:
@@ -385,9 +396,16 @@ class Simple:
         written = text[slice(*match.span(2 if match[2] else 3))]
         if not path and not FUNCTION_START.search(written):
             name = unquoted(written)
+            if match[1] == "header" and name.lower() == "camelhttppath":
+                return request_path
             return lambda exchange: read(exchange, name)
-        key = self.template(unquoted(written))
-        navigated = self._navigate(lambda exchange: read(exchange, to_text(key(exchange))), path)
+        key, outline = self.template(unquoted(written)), mask(unquoted(written))
+
+        def root(exchange: Exchange) -> Any:
+            name = to_text(key(exchange))
+            return read(exchange, check_scope(name, outline) if match[1] == "variable" else name)
+
+        navigated = self._navigate(root, path)
         if not re.fullmatch(r"[\w.-]+", path):
             return navigated
 
@@ -414,7 +432,7 @@ class Simple:
                     if null_safe:
                         return None
                     raise RouteError(
-                        "NullPointerException", f"`{path}` meets a null. Write ?. to allow that."
+                        "NullPointerException", f"`{path}` meets a null. Write ?. to allow that.", status=400
                     )
                 value = access(value, exchange)
             return value

@@ -9,14 +9,14 @@ from cachetools import LRUCache
 from msgspec import Meta
 
 from cameleer_llm.core.errors import ConfigError
-from cameleer_llm.core.options import Duration, Options, parse_duration
+from cameleer_llm.core.options import Duration, Options
 from cameleer_llm.engine.compiler import Compiler, step
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.source import Node
-from cameleer_llm.engine.steps.sending import strategy_of
-from cameleer_llm.engine.strategies import UseLatest
-from cameleer_llm.engine.values import MAX_ITEMS, to_int, to_text
+from cameleer_llm.engine.steps.common import strategy_of
+from cameleer_llm.engine.strategies import UseFirst, UseLatest, UseOriginal
+from cameleer_llm.engine.values import MAX_ITEMS, to_duration, to_int, to_text
 
 log = logging.getLogger("cameleer")
 
@@ -54,7 +54,8 @@ class Aggregator:
         self._is_complete = compiler.clause(node, "completionPredicate")
         self._size_of = compiler.clause(node, "completionSizeExpression", is_predicate=False)
         self._timeout_of = compiler.clause(node, "completionTimeoutExpression", is_predicate=False)
-        self._strategy = strategy_of(node, compiler, UseLatest())
+        strategy = strategy_of(node, compiler, UseLatest())
+        self._strategy = UseFirst() if isinstance(strategy, UseOriginal) else strategy
         self._steps = compiler.pipeline(node.require("steps"))
         self._groups: dict[str, Group] = {}
         self._closed: LRUCache[str, bool] = LRUCache(max(options.close_correlation_key_on_completion, 1))
@@ -86,7 +87,7 @@ class Aggregator:
         if group.size >= MAX_ITEMS or (not group.size and len(self._groups) >= MAX_GROUPS):
             raise RouteError("IllegalStateException", f"The aggregate at {self._place} is full.", status=503)
         size = to_int(await self._size_of(message)) if self._size_of else self._options.completion_size
-        timeout = parse_duration(await self._timeout_of(message)) if self._timeout_of else None
+        timeout = to_duration(await self._timeout_of(message)) if self._timeout_of else None
         is_eager = self._options.eager_check_completion
         matched = self._is_complete and is_eager and await self._is_complete(message)
         group.state = await self._strategy.add(group.state, message)

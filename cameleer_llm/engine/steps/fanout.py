@@ -13,10 +13,15 @@ from cameleer_llm.engine.compiler import EXPRESSION, Compiler, nothing, step
 from cameleer_llm.engine.endpoints import Target
 from cameleer_llm.engine.exchange import Exchange, Processor, TextStream, Unit
 from cameleer_llm.engine.source import Node
-from cameleer_llm.engine.steps.flow import YIELD_EVERY
-from cameleer_llm.engine.steps.sending import AllowOptions, IgnoreInvalid, open_producer, strategy_of
+from cameleer_llm.engine.steps.common import (
+    YIELD_EVERY,
+    AllowOptions,
+    IgnoreInvalid,
+    open_producer,
+    strategy_of,
+)
 from cameleer_llm.engine.strategies import Strategy, UseLatest, UseOriginal
-from cameleer_llm.engine.values import to_list
+from cameleer_llm.engine.values import to_list, unescape
 
 MAX_FINISHED_EARLY = 10_000
 """Branches that wait to be aggregated in order, behind a slow one."""
@@ -69,7 +74,7 @@ class FanOut:
                     break
         if self._failure:
             error, branch = self._failure
-            self._exchange.exhausted = branch.exhausted
+            self._exchange.fail_as(branch)
             raise error
         if result := self._halted_by or (self._state and self._strategy.result(self._state)):
             self._exchange.adopt_result(result)
@@ -84,6 +89,7 @@ class FanOut:
                 raise
             self._failure = self._failure or (error, branch)
         finally:
+            self._exchange.unit.dead_lettered |= branch.unit.dead_lettered
             await branch.unit.end(failure)
         if self._options.stop_on_exception and (failure or branch.failure_handled):
             self._halted_by = self._halted_by or branch
@@ -175,7 +181,7 @@ def _sender(target: Target, compiler: Compiler, *, or_skip: bool) -> Processor:
 @step("recipientList", RecipientOptions, *EXPRESSION)
 def recipient_list(node: Node, options: RecipientOptions, compiler: Compiler) -> Processor:
     """As `multicast`, to the endpoints that the expression lists."""
-    delimiter = None if options.delimiter == "false" else options.delimiter
+    delimiter = None if options.delimiter == "false" else unescape(options.delimiter)
     skips = options.ignore_invalid_endpoints
     targets = compiler.targets(node, allow_options=options.allow_options, delimiter=delimiter, lenient=skips)
     strategy = _strategy(node, options, compiler, UseLatest())
@@ -193,7 +199,7 @@ def recipient_list(node: Node, options: RecipientOptions, compiler: Compiler) ->
 @step("routingSlip", SlipOptions, *EXPRESSION)
 def routing_slip(node: Node, options: SlipOptions, compiler: Compiler) -> Processor:
     """Passes the message through the endpoints that the expression lists, one after another."""
-    skips, delimiter = options.ignore_invalid_endpoints, options.uri_delimiter
+    skips, delimiter = options.ignore_invalid_endpoints, unescape(options.uri_delimiter)
     targets = compiler.targets(node, allow_options=options.allow_options, delimiter=delimiter, lenient=skips)
 
     async def run(exchange: Exchange) -> None:
@@ -213,7 +219,8 @@ def split(node: Node, options: SplitOptions, compiler: Compiler) -> Processor:
     A part has the properties CamelSplitIndex, CamelSplitSize and CamelSplitComplete. With `${body}` or a
     plain `tokenize`, a streamed body is split as it arrives; its parts then have only the index.
     """
-    (value, compiled), steps = compiler.compile(node), compiler.pipeline(node.require("steps"))
+    value, compiled = compiler.compile(node, as_parts="delimiter" not in node)
+    steps, delimiter = compiler.pipeline(node.require("steps")), unescape(options.delimiter)
     strategy = _strategy(node, options, compiler, UseOriginal())
 
     def part(exchange: Exchange, body: Any, **properties: Any) -> Branch:
@@ -231,7 +238,7 @@ def split(node: Node, options: SplitOptions, compiler: Compiler) -> Processor:
     async def listed(exchange: Exchange) -> AsyncIterator[Branch]:
         whole = await value(exchange)
         is_one = options.delimiter in ("false", "single") and isinstance(whole, str | bytes)
-        bodies = [whole] if is_one else to_list(whole, options.delimiter)
+        bodies = [whole] if is_one else to_list(whole, delimiter)
         size = len(bodies)
         for index, body in enumerate(bodies):
             yield part(

@@ -9,10 +9,8 @@ from cameleer_llm.engine.compiler import EXPRESSION, Compiler, nothing, step
 from cameleer_llm.engine.errors import RouteError, is_any, kind_named
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.source import Node
+from cameleer_llm.engine.steps.common import YIELD_EVERY
 from cameleer_llm.engine.values import MAX_ITEMS, to_int, to_text
-
-YIELD_EVERY = 100
-"""Rounds after which a step that has not waited for anything lets other exchanges run."""
 
 
 class FilterOptions(Options, frozen=True):
@@ -49,7 +47,7 @@ def choice(node: Node, options: Options, compiler: Compiler) -> Processor:
         else:
             compiler.options(clause, Options, "steps")
             otherwise = compiler.pipeline(clause["steps"])
-    if strays.items or not branches:
+    if strays.items or not node.entries:  # Its only `when` may be disabled.
         raise ConfigError("A 'choice' needs a list under 'when', and its steps go inside each 'when'.")
 
     async def run(exchange: Exchange) -> None:
@@ -162,7 +160,7 @@ def do_try(node: Node, options: Options, compiler: Compiler) -> Processor:
         try:
             await steps(exchange)
         except Exception as error:
-            exchange.properties["CamelExceptionCaught"] = error
+            exchange.note_failure(error)
             for kinds, on_when, recover in catches:
                 if is_any(error, kinds) and (on_when is None or await on_when(exchange)):
                     exchange.exhausted = None

@@ -15,7 +15,7 @@ from cameleer_llm.engine.compiler import Compiler, step
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.source import Node
-from cameleer_llm.engine.steps.sending import VariableOptions, with_variables
+from cameleer_llm.engine.steps.common import VariableOptions, with_variables
 from cameleer_llm.engine.values import converter, crunch, from_json, to_bytes, to_json, to_text, unescape
 
 UNSUPPORTED = (
@@ -148,18 +148,21 @@ FORMATS: dict[str, tuple[type[Options], Callable[[Any], Format]]] = {
 }
 
 
-@step("unmarshal", VariableOptions, *FORMATS, *UNSUPPORTED)
-@step("marshal", VariableOptions, *FORMATS, *UNSUPPORTED)
-def transcode(node: Node, options: VariableOptions, compiler: Compiler) -> Processor:
-    """Turns the body into bytes of a data format, or back."""
+def _format(node: Node, compiler: Compiler) -> Format:
     written = [child for child in node.entries.values() if child.name in (*FORMATS, *UNSUPPORTED)]
     if len(written) != 1:
         raise ConfigError(f"'{node.name}' needs one data format, such as `json: {{}}`.")
     written[0].choose("data format", FORMATS, UNSUPPORTED)
     declared, build = FORMATS[written[0].name]
-    marshal, unmarshal, content_type = build(compiler.options(written[0], declared))
+    return build(compiler.options(written[0], declared))
 
-    async def run_marshal(exchange: Exchange) -> None:
+
+@step("marshal", VariableOptions, *FORMATS, *UNSUPPORTED)
+def marshal_body(node: Node, options: VariableOptions, compiler: Compiler) -> Processor:
+    """Turns the body into bytes of a data format."""
+    marshal, _, content_type = _format(node, compiler)
+
+    async def run(exchange: Exchange) -> None:
         exchange.body = await crunch(marshal, await exchange.read_body())
         if content_type:
             # It describes these bytes, and so does not outlast them as a header of the route's own would.
@@ -167,7 +170,15 @@ def transcode(node: Node, options: VariableOptions, compiler: Compiler) -> Proce
             exchange.receive([("Content-Type", content_type)])
             exchange.received_body = exchange.body
 
-    async def run_unmarshal(exchange: Exchange) -> None:
+    return with_variables(run, options, compiler)
+
+
+@step("unmarshal", VariableOptions, *FORMATS, *UNSUPPORTED)
+def unmarshal_body(node: Node, options: VariableOptions, compiler: Compiler) -> Processor:
+    """Reads the body in a data format."""
+    unmarshal = _format(node, compiler).unmarshal
+
+    async def run(exchange: Exchange) -> None:
         exchange.body = await crunch(unmarshal, await exchange.read_body())
 
-    return with_variables(run_marshal if node.name == "marshal" else run_unmarshal, options, compiler)
+    return with_variables(run, options, compiler)

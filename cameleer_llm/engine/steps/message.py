@@ -1,7 +1,7 @@
 """Steps that set, remove and convert the parts of a message."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -9,14 +9,22 @@ from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options
 from cameleer_llm.engine import beans
 from cameleer_llm.engine.compiler import EXPRESSION, Compiler, step
-from cameleer_llm.engine.errors import RouteError
+from cameleer_llm.engine.errors import RouteError, refusal
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.languages import templates
+from cameleer_llm.engine.languages.scanning import Compute, Parts, mask
 from cameleer_llm.engine.languages.simple import Simple
-from cameleer_llm.engine.recovery import LOG_LEVELS, LogLevel
+from cameleer_llm.engine.log_levels import LOG_LEVELS, LogLevel
 from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.values import check_charset, converter, crunch, name_matcher, to_text, type_named
-from cameleer_llm.engine.variables import locate, set_variable
+from cameleer_llm.engine.variables import check_scope, get_variable, locate, set_variable
+
+_JOIN_BY_HEADER = {
+    "camelhttpuri": templates.join_url,
+    "camelhttppath": templates.join_path,
+    "camelhttpquery": templates.join_query,
+    "camelhttprawquery": templates.join_query,
+}
 
 
 class Named(Options, frozen=True):
@@ -45,7 +53,7 @@ class LogOptions(Options, frozen=True):
     log_name: Annotated[str | None, "The logger; by default the route's id."] = None
 
 
-class BeanOptions(Options, frozen=True):
+class CallOptions(Options, frozen=True):
     ref: Annotated[str | None, "A bean's name."] = None
     bean_type: Annotated[str | None, "Or a Python function or class, as module.name."] = None
     method: Annotated[str | None, "The method, if the bean has several."] = None
@@ -55,7 +63,7 @@ class BeanOptions(Options, frozen=True):
 @step("setBody", Options, *EXPRESSION)
 def set_body(node: Node, options: Options, compiler: Compiler) -> Processor:
     """Replaces the body."""
-    value = compiler.expression(node)
+    value, _ = compiler.compile(node, parser=Simple(compiler.engine, templates.join_stored))
 
     async def run(exchange: Exchange) -> None:
         exchange.body = await value(exchange)
@@ -63,21 +71,13 @@ def set_body(node: Node, options: Options, compiler: Compiler) -> Processor:
     return run
 
 
-def _writer(kind: str, compiler: Compiler) -> Callable[[Exchange, str, Any], None]:
-    if kind.endswith(("Header", "Headers", "HeaderTo")):
-        return Exchange.set_header
-    if "Variable" in kind:
-        return lambda exchange, name, value: set_variable(compiler.engine, exchange, name, value)
-    return lambda exchange, name, value: exchange.properties.__setitem__(name, value)
-
-
-@step("setVariable", Named, *EXPRESSION)
-@step("setProperty", Named, *EXPRESSION)
-@step("setHeader", Named, *EXPRESSION)
-def set_named(node: Node, options: Named, compiler: Compiler) -> Processor:
-    """Sets a header, an exchange property or a variable. The name may hold `${...}`."""
-    write, name = _writer(node.name, compiler), options.name
-    join = templates.join_query if name.lower() in ("camelhttpquery", "camelhttprawquery") else templates.join
+def _setter(
+    node: Node,
+    name: str,
+    compiler: Compiler,
+    write: Callable[[Exchange, str, Any], None],
+    join: Callable[[Parts], Compute] = templates.join_stored,
+) -> Processor:
     value, _ = compiler.compile(node, parser=Simple(compiler.engine, join))
     computed_name = compiler.template(node["name"])
 
@@ -87,52 +87,107 @@ def set_named(node: Node, options: Named, compiler: Compiler) -> Processor:
     async def run_with_computed_name(exchange: Exchange) -> None:
         computed = to_text(await computed_name(exchange))
         if computed.lower().startswith("camel") and not name.lower().startswith("camel"):
-            raise RouteError(
-                "IllegalArgumentException", "Message data cannot name a Camel* header.", status=400
-            )
+            raise refusal("name a Camel* header")
         write(exchange, computed, await value(exchange))
 
     return run_with_computed_name if "${" in name else run
 
 
-@step("setVariables", Options, "variables")
+@step("setHeader", Named, *EXPRESSION)
+def set_header(node: Node, options: Named, compiler: Compiler) -> Processor:
+    """Sets a header, as the route's own. The name may hold `${...}`."""
+    join = _JOIN_BY_HEADER.get(options.name.lower(), templates.join_stored)
+    return _setter(node, options.name, compiler, Exchange.set_header, join)
+
+
+@step("setProperty", Named, *EXPRESSION)
+def set_property(node: Node, options: Named, compiler: Compiler) -> Processor:
+    """Sets an exchange property. The name may hold `${...}`."""
+
+    def write(exchange: Exchange, name: str, value: Any) -> None:
+        exchange.properties[name] = value
+
+    return _setter(node, options.name, compiler, write)
+
+
+@step("setVariable", Named, *EXPRESSION)
+def set_one_variable(node: Node, options: Named, compiler: Compiler) -> Processor:
+    """Sets a variable. The name may hold `${...}`, but its scope is the one that is written."""
+    outline = mask(options.name)
+
+    def write(exchange: Exchange, name: str, value: Any) -> None:
+        set_variable(compiler.engine, exchange, check_scope(name, outline), value)
+
+    return _setter(node, options.name, compiler, write)
+
+
+def _each(name: str, listed: Node, compiler: Compiler) -> Processor:
+    items = [Node({name: replace(item, name=name)}, item.place) for item in listed.items]
+    return compiler.unguarded().pipeline(Node(items, listed.place))
+
+
 @step("setHeaders", Options, "headers")
-def set_several(node: Node, options: Options, compiler: Compiler) -> Processor:
+def set_headers(node: Node, options: Options, compiler: Compiler) -> Processor:
     """Sets a list of them in order, each with a `name` and an expression."""
-    listed = node.require(node.name.removeprefix("set").lower())
-    items = [Node({node.name[:-1]: replace(item, name=node.name[:-1])}, item.place) for item in listed.items]
-    return compiler.unguarded().pipeline(Node(items, node.place))
+    return _each("setHeader", node.require("headers"), compiler)
 
 
-@step("removeVariable", Named, shorthand="name")
-@step("removeProperty", Named, shorthand="name")
-@step("removeHeader", Named, shorthand="name")
-def remove_named(node: Node, options: Named, compiler: Compiler) -> Processor:
-    """Removes one by name."""
+@step("setVariables", Options, "variables")
+def set_variables(node: Node, options: Options, compiler: Compiler) -> Processor:
+    """Sets a list of them in order, each with a `name` and an expression."""
+    return _each("setVariable", node.require("variables"), compiler)
 
+
+def _remover(place_of: Callable[[Exchange], tuple[MutableMapping[str, Any], str]]) -> Processor:
     async def run(exchange: Exchange) -> None:
-        if node.name == "removeVariable":
-            holder, key = locate(compiler.engine, exchange, options.name)
-            holder.pop(key, None)
-        else:
-            (exchange.headers if node.name == "removeHeader" else exchange.properties).pop(options.name, None)
+        holder, key = place_of(exchange)
+        holder.pop(key, None)
 
     return run
 
 
-@step("removeProperties", PatternOptions, shorthand="pattern")
-@step("removeHeaders", PatternOptions, shorthand="pattern")
-def remove_matching(node: Node, options: PatternOptions, compiler: Compiler) -> Processor:
-    """Removes all whose names match."""
+@step("removeHeader", Named, shorthand="name")
+def remove_header(node: Node, options: Named, compiler: Compiler) -> Processor:
+    """Removes a header."""
+    return _remover(lambda exchange: (exchange.headers, options.name))
+
+
+@step("removeProperty", Named, shorthand="name")
+def remove_property(node: Node, options: Named, compiler: Compiler) -> Processor:
+    """Removes an exchange property."""
+    return _remover(lambda exchange: (exchange.properties, options.name))
+
+
+@step("removeVariable", Named, shorthand="name")
+def remove_variable(node: Node, options: Named, compiler: Compiler) -> Processor:
+    """Removes a variable."""
+    return _remover(lambda exchange: locate(compiler.engine, exchange, options.name))
+
+
+def _matching_remover(
+    options: PatternOptions, holder_of: Callable[[Exchange], MutableMapping[str, Any]]
+) -> Processor:
     matches = name_matcher([options.pattern])
     is_kept = name_matcher([options.exclude_pattern] if options.exclude_pattern else [])
 
     async def run(exchange: Exchange) -> None:
-        holder = exchange.headers if node.name == "removeHeaders" else exchange.properties
+        holder = holder_of(exchange)
         for name in [name for name in holder if matches(name) and not is_kept(name)]:
             del holder[name]
 
     return run
+
+
+@step("removeHeaders", PatternOptions, shorthand="pattern")
+def remove_headers(node: Node, options: PatternOptions, compiler: Compiler) -> Processor:
+    """Removes the headers whose names match."""
+    return _matching_remover(options, lambda exchange: exchange.headers)
+
+
+@step("removeProperties", PatternOptions, shorthand="pattern")
+def remove_properties(node: Node, options: PatternOptions, compiler: Compiler) -> Processor:
+    """Removes the exchange properties whose names match."""
+    return _matching_remover(options, lambda exchange: exchange.properties)
 
 
 def _conversion(options: ConvertOptions) -> Callable[[Any], Any]:
@@ -163,15 +218,26 @@ def convert_body(node: Node, options: ConvertOptions, compiler: Compiler) -> Pro
     return run
 
 
-@step("convertVariableTo", ConvertNamedOptions)
 @step("convertHeaderTo", ConvertNamedOptions)
-def convert_named(node: Node, options: ConvertNamedOptions, compiler: Compiler) -> Processor:
-    """Converts a header or a variable."""
-    convert, write = _conversion(options), _writer(node.name, compiler)
-    read = Simple(compiler.engine).reader("header" if node.name == "convertHeaderTo" else "variable")
+def convert_header(node: Node, options: ConvertNamedOptions, compiler: Compiler) -> Processor:
+    """Converts a header. One from outside stays so, but a copy under another `toName` is the route's own."""
+    convert, name, to_name = _conversion(options), options.name, options.to_name or options.name
 
     async def run(exchange: Exchange) -> None:
-        write(exchange, options.to_name or options.name, convert(read(exchange, options.name)))
+        write = exchange.headers.revalue if to_name.lower() == name.lower() else exchange.set_header
+        write(to_name, convert(exchange.headers.get(name)))
+
+    return run
+
+
+@step("convertVariableTo", ConvertNamedOptions)
+def convert_variable(node: Node, options: ConvertNamedOptions, compiler: Compiler) -> Processor:
+    """Converts a variable."""
+    convert, engine = _conversion(options), compiler.engine
+
+    async def run(exchange: Exchange) -> None:
+        value = convert(get_variable(engine, exchange, options.name))
+        set_variable(engine, exchange, options.to_name or options.name, value)
 
     return run
 
@@ -189,9 +255,9 @@ def log(node: Node, options: LogOptions, compiler: Compiler) -> Processor:
     return run
 
 
-@step("process", BeanOptions, shorthand="ref")
-@step("bean", BeanOptions, shorthand="ref")
-def bean(node: Node, options: BeanOptions, compiler: Compiler) -> Processor:
+@step("process", CallOptions, shorthand="ref")
+@step("bean", CallOptions, shorthand="ref")
+def bean(node: Node, options: CallOptions, compiler: Compiler) -> Processor:
     """Calls Python with the body, and `headers`, `properties`, `variables` or `exchange` by name."""
     if bool(options.ref) == bool(options.bean_type):
         raise ConfigError(f"'{node.name}' needs either 'ref' or 'beanType'.")

@@ -9,9 +9,9 @@ from cachetools import LRUCache
 from cameleer_llm.core.options import Duration, Options, parse_duration
 from cameleer_llm.engine.compiler import EXPRESSION, Compiler, step
 from cameleer_llm.engine.errors import RouteError
-from cameleer_llm.engine.exchange import Exchange, Processor
+from cameleer_llm.engine.exchange import Exchange, Processor, Unit
 from cameleer_llm.engine.source import Node
-from cameleer_llm.engine.values import to_int, to_text
+from cameleer_llm.engine.values import to_duration, to_int, to_text
 
 MAX_WAITING = 10_000
 """At one throttle, for one key."""
@@ -39,7 +39,7 @@ def delay(node: Node, options: DelayOptions, compiler: Compiler) -> Processor:
         parse_duration(written.expression)
 
     async def run(exchange: Exchange) -> None:
-        await asyncio.sleep(parse_duration(to_text(await length(exchange)) or 0))
+        await asyncio.sleep(to_duration(await length(exchange)))
 
     return run
 
@@ -49,12 +49,14 @@ def throttle(node: Node, options: ThrottleOptions, compiler: Compiler) -> Proces
     """Lets as many messages pass as the expression gives, for each `correlationExpression`.
 
     With ConcurrentRequests, a message holds its place until its exchange, or its part of a split, ends.
+    Until then it passes again without another, and so do its branches.
     """
     limit_of = compiler.expression(node)
     key_of = compiler.clause(node, "correlationExpression", is_predicate=False)
     turns: LRUCache[str, deque[float]] = LRUCache(MAX_KEYS)
     gates: dict[str, asyncio.Semaphore] = {}
     users: Counter[str] = Counter()
+    holders: set[tuple[str, Unit]] = set()
 
     def refuse_if(must_wait: bool, ahead: int, limit: int) -> None:
         if limit < 1 or (must_wait and options.reject_execution) or ahead >= limit + MAX_WAITING:
@@ -71,19 +73,26 @@ def throttle(node: Node, options: ThrottleOptions, compiler: Compiler) -> Proces
             await asyncio.sleep(taken[-1] - now)
 
     async def wait_for_place(exchange: Exchange, key: str, limit: int) -> None:
+        unit = exchange.unit
+        # In a loop, on redelivery or in a branch, it would wait for the place that it holds itself.
+        if any((key, each) in holders for each in unit.lineage()):
+            return
         refuse_if(users[key] >= limit, users[key], limit)
-        gate, has_place = gates.setdefault(key, asyncio.Semaphore(limit)), False
+        gate = gates.setdefault(key, asyncio.Semaphore(limit))
 
         async def leave(_: BaseException | None) -> None:
             if has_place:
+                holders.discard((key, unit))
                 gate.release()
             users[key] -= 1
             if not users[key]:
                 del users[key], gates[key]
 
+        has_place = False
         users[key] += 1
-        exchange.unit.at_end(leave)
+        unit.at_end(leave)
         has_place = await gate.acquire()
+        holders.add((key, unit))
 
     wait = wait_for_turn if options.mode == "TotalRequests" else wait_for_place
 

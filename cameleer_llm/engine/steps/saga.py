@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import uuid
+from decimal import Decimal
 from typing import Annotated, Literal
 
 from cameleer_llm.core.options import Duration, Options
@@ -57,7 +58,9 @@ def saga(node: Node, options: SagaOptions, compiler: Compiler) -> Processor:
     async def enlist(exchange: Exchange, current: Saga) -> None:
         values = {key: await value(exchange) for key, value in entries.items()}
         # Through JSON now, so that an action sees the same values whether or not there was a crash.
-        stored = from_json(to_json({k: to_text(v) if isinstance(v, bytes) else v for k, v in values.items()}))
+        stored = from_json(
+            to_json({k: to_text(v) if isinstance(v, bytes | Decimal) else v for k, v in values.items()})
+        )
         current.steps.append(SagaStep(len(current.steps), compensation, completion, stored))
         current.held_keys += [
             c.stored for c in exchange.claims if c.stored and c.stored not in current.held_keys

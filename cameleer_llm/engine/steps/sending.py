@@ -3,53 +3,55 @@
 import asyncio
 from typing import Annotated, Literal
 
-from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options, parse_duration
-from cameleer_llm.engine import beans
-from cameleer_llm.engine.compiler import EXPRESSION, URI, Compiler, nothing, step
-from cameleer_llm.engine.endpoints import Poller, Target
+from cameleer_llm.engine.compiler import EXPRESSION, URI, Compiler, step
+from cameleer_llm.engine.endpoints import Poller
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.source import Node
-from cameleer_llm.engine.strategies import PythonStrategy, Strategy, UseLatest
-from cameleer_llm.engine.variables import get_variable, set_variable
+from cameleer_llm.engine.steps.common import (
+    AllowOptions,
+    IgnoreInvalid,
+    VariableOptions,
+    VariableSend,
+    open_endpoint,
+    open_producer,
+    strategy_of,
+    with_variables,
+)
+from cameleer_llm.engine.strategies import Strategy, UseLatest
 
 MAX_PENDING_TAPS = 1000
 
 
-VariableSend = Annotated[str | None, "A variable to use as the body."]
-VariableReceive = Annotated[str | None, "A variable that takes the result; the message stays as it is."]
 Pattern = Annotated[Literal["InOnly", "InOut"] | None, "Whether to wait for a seda: queue's reply."]
-AllowOptions = Annotated[bool, "A URI that comes whole from the message may have options."]
-IgnoreInvalid = Annotated[bool, "Skip an endpoint that cannot be built."]
-
-
-class VariableOptions(Options, frozen=True):
-    variable_send: VariableSend = None
-    variable_receive: VariableReceive = None
 
 
 class ToOptions(VariableOptions, frozen=True):
     pattern: Pattern = None
 
 
-class DynamicOptions(Options, frozen=True):
+CacheSize = Annotated[int, "Accepted. The runtime keeps 1,000 dynamic endpoints in all."]
+
+
+class DynamicOptions(VariableOptions, frozen=True):
     allow_options: AllowOptions = False
     ignore_invalid_endpoint: IgnoreInvalid = False
-    cache_size: Annotated[int, "Accepted. The runtime keeps 1,000 dynamic endpoints in all."] = 1000
-    variable_send: VariableSend = None
+    cache_size: CacheSize = 1000
 
 
 class ToDOptions(DynamicOptions, frozen=True):
-    variable_receive: VariableReceive = None
     pattern: Pattern = None
 
 
-class TapOptions(DynamicOptions, frozen=True):
+class TapOptions(Options, frozen=True):
+    allow_options: AllowOptions = False
+    ignore_invalid_endpoint: IgnoreInvalid = False
+    cache_size: CacheSize = 1000
+    variable_send: VariableSend = None
     copy: Annotated[Literal["true"], "It always sends a copy."] = "true"
 
 
 class EnrichOptions(DynamicOptions, frozen=True):
-    variable_receive: VariableReceive = None
     aggregation_strategy: Annotated[
         str | None, "Combines the message and the reply, which else replaces it."
     ] = None
@@ -58,42 +60,6 @@ class EnrichOptions(DynamicOptions, frozen=True):
 
 class PollOptions(EnrichOptions, frozen=True):
     timeout: Annotated[str, "How long to wait; 0 does not, and -1 is for ever."] = "-1"
-
-
-def strategy_of(node: Node, compiler: Compiler, default: Strategy) -> Strategy:
-    if "aggregationStrategy" in node:
-        with compiler.problems.at(node["aggregationStrategy"].place):
-            bean = beans.find(node["aggregationStrategy"].text, compiler.engine, node.place.file.parent)
-            if isinstance(bean, Strategy):
-                return bean
-            return PythonStrategy(beans.method_of(bean, node["aggregationStrategyMethodName"].text or None))
-    return default
-
-
-def with_variables(
-    call: Processor, options: VariableOptions | ToDOptions | EnrichOptions, compiler: Compiler
-) -> Processor:
-    """Honours variableSend and variableReceive."""
-    send, receive, engine = options.variable_send, options.variable_receive, compiler.engine
-    if not (send or receive):
-        return call
-
-    async def run(exchange: Exchange) -> None:
-        before = exchange.snapshot()
-        if send:
-            exchange.body = get_variable(engine, exchange, send)
-        try:
-            await call(exchange)
-            if receive:
-                set_variable(engine, exchange, receive, await exchange.read_body())
-                exchange.variables |= {f"header:{receive}.{name}": v for name, v in exchange.headers.items()}
-        except Exception:
-            exchange.body = before.body
-            raise
-        if receive and not exchange.failure_handled:
-            exchange.take_message(before)
-
-    return run
 
 
 def _with_pattern(call: Processor, pattern: str | None) -> Processor:
@@ -110,19 +76,7 @@ def _with_pattern(call: Processor, pattern: str | None) -> Processor:
     return run
 
 
-async def open_producer(
-    target: Target, exchange: Exchange, compiler: Compiler, *, or_skip: bool
-) -> Processor:
-    try:
-        producer: Processor = await compiler.endpoints.open("producer", target, exchange)
-    except ConfigError:
-        if not or_skip:
-            raise
-        return nothing
-    return producer
-
-
-def _dynamic_call(node: Node, options: DynamicOptions, compiler: Compiler) -> Processor:
+def _dynamic_call(node: Node, options: DynamicOptions | TapOptions, compiler: Compiler) -> Processor:
     targets = compiler.targets(
         node, allow_options=options.allow_options, lenient=options.ignore_invalid_endpoint
     )
@@ -186,8 +140,9 @@ def enrich(node: Node, options: EnrichOptions, compiler: Compiler) -> Processor:
         request.expects_reply = True
         try:
             await call(request)
-        finally:
-            exchange.exhausted = request.exhausted
+        except Exception:
+            exchange.fail_as(request)
+            raise
         await _merge(exchange, request, UseLatest() if request.failure_handled else strategy)
         exchange.stopped = request.stopped
 
@@ -207,12 +162,10 @@ def poll_enrich(node: Node, options: PollOptions, compiler: Compiler) -> Process
 
     async def run(exchange: Exchange) -> None:
         (target,) = await targets(exchange)
-        try:
-            poll: Poller = await compiler.endpoints.open("poller", target, exchange)
-        except ConfigError:
-            if options.ignore_invalid_endpoint:
-                return
-            raise
+        skips = options.ignore_invalid_endpoint
+        poll: Poller | None = await open_endpoint("poller", target, exchange, compiler, or_skip=skips)
+        if poll is None:
+            return
         reply = exchange.branch()
         if not await poll(reply, timeout):
             reply.body = None

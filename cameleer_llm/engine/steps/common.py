@@ -1,0 +1,84 @@
+"""What several kinds of step share."""
+
+from typing import Annotated, Any, Literal
+
+from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.core.options import Options
+from cameleer_llm.engine import beans
+from cameleer_llm.engine.compiler import Compiler, nothing
+from cameleer_llm.engine.endpoints import Target
+from cameleer_llm.engine.errors import RouteError
+from cameleer_llm.engine.exchange import Exchange, Processor
+from cameleer_llm.engine.source import Node
+from cameleer_llm.engine.strategies import PythonStrategy, Strategy
+from cameleer_llm.engine.variables import get_variable, set_variable
+
+YIELD_EVERY = 100
+"""Rounds after which a step that has not waited for anything lets other exchanges run."""
+
+VariableSend = Annotated[str | None, "A variable to use as the body."]
+VariableReceive = Annotated[str | None, "A variable that takes the result; the message stays as it is."]
+AllowOptions = Annotated[bool, "A URI that comes whole from the message may have options."]
+IgnoreInvalid = Annotated[bool, "Skip an endpoint that cannot be built."]
+
+
+class VariableOptions(Options, frozen=True):
+    variable_send: VariableSend = None
+    variable_receive: VariableReceive = None
+
+
+def strategy_of(node: Node, compiler: Compiler, default: Strategy) -> Strategy:
+    if "aggregationStrategy" in node:
+        with compiler.problems.at(node["aggregationStrategy"].place):
+            bean = beans.find(node["aggregationStrategy"].text, compiler.engine, node.place.file.parent)
+            if isinstance(bean, Strategy):
+                return bean
+            return PythonStrategy(beans.method_of(bean, node["aggregationStrategyMethodName"].text or None))
+    return default
+
+
+def with_variables(call: Processor, options: VariableOptions, compiler: Compiler) -> Processor:
+    """Honours variableSend and variableReceive."""
+    send, receive, engine = options.variable_send, options.variable_receive, compiler.engine
+    if not (send or receive):
+        return call
+
+    async def run(exchange: Exchange) -> None:
+        before = exchange.snapshot()
+        if send:
+            exchange.body = get_variable(engine, exchange, send)
+        try:
+            await call(exchange)
+            if receive:
+                set_variable(engine, exchange, receive, await exchange.read_body())
+                exchange.variables |= {f"header:{receive}.{name}": v for name, v in exchange.headers.items()}
+        except Exception:
+            exchange.body = before.body
+            raise
+        if receive and not exchange.failure_handled:
+            exchange.take_message(before)
+
+    return run
+
+
+async def open_endpoint(
+    role: Literal["producer", "poller"],
+    target: Target,
+    exchange: Exchange,
+    compiler: Compiler,
+    *,
+    or_skip: bool,
+) -> Any:
+    """What to call for a URI that a message has led to; None if it is invalid and may be skipped."""
+    try:
+        return await compiler.endpoints.open(role, target, exchange)
+    except ConfigError as error:
+        if or_skip:
+            return None
+        raise RouteError("NoSuchEndpointException", str(error)) from error
+
+
+async def open_producer(
+    target: Target, exchange: Exchange, compiler: Compiler, *, or_skip: bool
+) -> Processor:
+    return await open_endpoint("producer", target, exchange, compiler, or_skip=or_skip) or nothing
