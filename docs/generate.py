@@ -16,7 +16,7 @@ from cameleer_llm.components.agents.mcp_servers import McpServerOptions
 from cameleer_llm.components.models.endpoint import RouteModelOptions
 from cameleer_llm.core.model_options import CallOptions, ModelOptions, ReliabilityOptions
 from cameleer_llm.core.options import Duration, Options, declared
-from cameleer_llm.engine import beans, compiler, languages, loader, properties, recovery, rest_dsl, routes
+from cameleer_llm.engine import beans, compiler, languages, loader, recovery, rest_dsl, routes, settings
 from cameleer_llm.engine.languages import functions, ognl, operators
 from cameleer_llm.engine.steps import balance, breaker, formats
 from cameleer_llm.providers.presets import Preset, Presets
@@ -162,7 +162,7 @@ TABLES = {
     "rest": lambda: options_table(rest_dsl.RestOptions),
     "rest param": lambda: options_table(rest_dsl.Parameter),
     "restConfiguration": lambda: options_table(rest_dsl.RestConfiguration),
-    **{group: lambda kind=kind: options_table(kind) for group, kind in properties.SETTINGS.items()},
+    **{group: lambda kind=kind: options_table(kind) for group, kind in settings.SETTINGS.items()},
     "call options": lambda: options_table(CallOptions),
     "reliability options": lambda: options_table(ReliabilityOptions, without=CallOptions),
     "endpoint options": lambda: options_table(ModelOptions, without=ReliabilityOptions),

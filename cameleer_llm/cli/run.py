@@ -52,7 +52,7 @@ def run(
 
 async def serve(runtime: "Runtime") -> None:
     """Runs until a signal, or until a limit in camel.main.* is reached, and then drains."""
-    from cameleer_llm.engine.properties import ServerSettings
+    from cameleer_llm.engine.settings import ServerSettings
     from cameleer_llm.server import listening
 
     loop, engine = asyncio.get_running_loop(), runtime.engine

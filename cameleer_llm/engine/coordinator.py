@@ -12,7 +12,7 @@ from cameleer_llm.engine.claims import Hold
 from cameleer_llm.engine.errors import describe
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.properties import SagaSettings
+from cameleer_llm.engine.settings import SagaSettings
 from cameleer_llm.store import StoreError, Transaction, sagas
 from cameleer_llm.store.sagas import Saga, SagaStep
 

@@ -11,7 +11,8 @@ from cameleer_llm.config import Config
 from cameleer_llm.core.errors import ConfigError, ModelError
 from cameleer_llm.engine.errors import RouteError, describe
 from cameleer_llm.engine.exchange import Exchange, Processor
-from cameleer_llm.engine.properties import MainSettings, Properties
+from cameleer_llm.engine.properties import Properties
+from cameleer_llm.engine.settings import MainSettings
 from cameleer_llm.store import Store
 
 log = logging.getLogger("cameleer")

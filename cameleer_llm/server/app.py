@@ -14,7 +14,7 @@ from starlette.types import Scope
 from cameleer_llm.components.rest import http_routes
 from cameleer_llm.core.errors import needs_extra
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.properties import ServerSettings
+from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.runtime import Runtime
 from cameleer_llm.server.access import Gate
 from cameleer_llm.server.keyring import Keyring

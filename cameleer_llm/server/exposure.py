@@ -16,7 +16,7 @@ from cameleer_llm.components.agents.toolbox import Toolbox
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.messages import Json
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.properties import ServerSettings
+from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.server.keyring import Caller
 
 log = logging.getLogger("cameleer")

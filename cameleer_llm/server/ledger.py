@@ -17,7 +17,7 @@ from cameleer_llm.agent.operating import (
 )
 from cameleer_llm.agent.outcomes import ToolOutput
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.properties import ServerSettings
+from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.server.access import require_admin
 from cameleer_llm.server.bodies import parse_object, read_body
 from cameleer_llm.server.replies import json_reply

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 
 from cameleer_llm.core.errors import ConfigError
-from cameleer_llm.engine.properties import MainSettings, ServerSettings
+from cameleer_llm.engine.settings import MainSettings, ServerSettings
 from cameleer_llm.runtime import Runtime
 from cameleer_llm.server.access import is_loopback
 from cameleer_llm.server.app import create_app

@@ -20,7 +20,7 @@ from cameleer_llm.agent.tools import Tool
 from cameleer_llm.components.agents.toolbox import Toolbox
 from cameleer_llm.core.messages import Document, Image, Json, Text
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.properties import ServerSettings
+from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.server.bodies import parse_object
 from cameleer_llm.server.exposure import ExposedTools, idempotency_key, listing
 from cameleer_llm.server.keyring import Caller

@@ -23,7 +23,7 @@ from cameleer_llm.engine import Exchange
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import TextStream
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.properties import ServerSettings
+from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.engine.values import crunch, from_json, name_matcher, to_int, to_json
 from cameleer_llm.server.bodies import read_body
 from cameleer_llm.store import StoreError

@@ -8,7 +8,7 @@ from cameleer_llm.agent.outcomes import Outcome, ToolOutput
 from cameleer_llm.components import wire
 from cameleer_llm.core.messages import Json, Text
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.properties import ServerSettings
+from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.server.bodies import parse_object, read_body
 from cameleer_llm.server.exposure import ExposedTools, idempotency_key, listing
 from cameleer_llm.server.replies import json_reply, refusal

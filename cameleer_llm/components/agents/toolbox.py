@@ -10,7 +10,7 @@ from cameleer_llm.agent.runner import by_name
 from cameleer_llm.agent.tools import Tool
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.properties import AgentSettings
+from cameleer_llm.engine.settings import AgentSettings
 
 
 class Toolbox:

@@ -12,7 +12,7 @@ from cameleer_llm.engine.compiler import EXPRESSION, Compiler, step
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.properties import SagaSettings
+from cameleer_llm.engine.settings import SagaSettings
 from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.values import to_text
 from cameleer_llm.store import keys
