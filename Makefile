@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 MODEL_FILES := config.json,generation_config.json,tokenizer.json,tokenizer_config.json,special_tokens_map.json,model.safetensors
 
-.PHONY: run test test-real crash-campaign lint docs bench
+.PHONY: run test test-real test-frameworks crash-campaign lint docs bench
 
 run: .venv/.installed  ## Serve the quickstart route.
 	@test -n "$$LLM_ENDPOINT" || echo "Answers come from the built-in simulator. Set LLM_ENDPOINT for a real model."
@@ -16,6 +16,14 @@ test: .venv/.installed-dev
 
 test-real: .venv/.installed-dev .real/.installed  ## Needs micromamba and curl; takes 1.3 GB.
 	CAMELEER_REAL_SERVERS=.real $(BIN)/pytest -q tests/models/test_real_servers.py
+
+test-frameworks: .frameworks/.installed  ## openai-agents, pydantic-ai and LangChain, through the gateway.
+	.frameworks/bin/pytest -q tests/gateway/test_frameworks.py
+
+.frameworks/.installed: tests/gateway/frameworks.txt pyproject.toml
+	$(PYTHON) -m venv .frameworks
+	.frameworks/bin/python -m pip install --quiet --requirement $< --editable '.[aws]'
+	@touch $@
 
 crash-campaign: .venv/.installed-dev  ## 1,000 kills for each kind of tool.
 	CAMELEER_KILLS=1000 $(BIN)/pytest -q -s tests/agent/test_crashes.py

@@ -199,6 +199,7 @@ class _LiveStream(Stream[Reply]):
 
     async def opened(self) -> "_LiveStream":
         self._decoder.events = list(await self.read())
+        self.characters = 0  # They are counted when the caller reads them.
         return self
 
     async def read(self) -> Sequence[Event]:

@@ -1,7 +1,6 @@
 """Hands a provider's stream to a client of the same format, in whole frames."""
 
 from abc import abstractmethod
-from typing import ClassVar
 
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import Reply
@@ -20,7 +19,7 @@ class Relay(StreamDecoder):
     declare success wait for the reply to be accepted. An error is raised, and never relayed.
     """
 
-    text_prefix: ClassVar[bytes]
+    text_prefix: bytes
     """What comes before the JSON in a frame of text."""
 
     def __init__(self, decoder: StreamDecoder) -> None:
@@ -33,7 +32,7 @@ class Relay(StreamDecoder):
 
     @abstractmethod
     def skim(self, payload: bytes) -> str | None:
-        """The text of a frame that has only more text and needs no repair. May raise ValueError instead."""
+        """The text of a frame that only continues the one before, and needs no repair. Else None or ValueError."""
 
     @abstractmethod
     def text_chunk(self, text: str) -> Json:
@@ -59,7 +58,7 @@ class Relay(StreamDecoder):
                 if not self.done:
                     self._take(payload.replace(b"\n", b" "), said)
         finally:
-            if self._began and (self._unsent or data.startswith(b":")):
+            if self._began and (self._unsent or (self._between_frames and data.startswith(b":"))):
                 self.events.append(Frames(b"".join(self._unsent) or KEEP_ALIVE, "".join(said)))
                 self._unsent.clear()
         self._between_frames = self._began and data.endswith(b"\n\n")

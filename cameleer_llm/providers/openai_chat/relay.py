@@ -12,13 +12,15 @@ from cameleer_llm.providers.openai_chat.stream import ChatStream, StreamedCall
 from cameleer_llm.providers.relay import Relay
 
 CHUNK = "chat.completion.chunk"
+_TEXT_FIELDS = ("content", "reasoning_content", "reasoning")
 
 
 class _Delta(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    content: str
+    content: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
     role: None = None
     refusal: None = None
-    reasoning_content: None = None
     tool_calls: None = None
 
 
@@ -54,6 +56,10 @@ def with_plain_content(message: Json) -> Json:
     return message | {"content": text} | ({"reasoning_content": thought} if thought else {})
 
 
+def _lacks_indexes(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(each, dict) and "index" not in each for each in value)
+
+
 class _CallTracker(ChatStream):
     """Notes which call each fragment was taken to belong to."""
 
@@ -80,19 +86,26 @@ class ChatRelay(Relay):
         self._names: dict[int, str] = {}
         self._without_arguments: set[int] = set()
         self._finishing: Json | None = None
+        self._lists: Json = {}
         self._abridged = False
+        self._writing = "content"
 
     def skim(self, payload: bytes) -> str | None:
-        return _decode_text(payload).choices[0].delta.content
+        delta = _decode_text(payload).choices[0].delta
+        if self._writing == "content":
+            return None if delta.reasoning_content or delta.reasoning else delta.content
+        if self._writing == "reasoning":
+            return None if delta.content or delta.reasoning_content else delta.reasoning
+        return None if delta.content or delta.reasoning else delta.reasoning_content
 
     def text_chunk(self, text: str) -> Json:
-        return {"choices": [{"delta": {"content": text}}]}
+        return {"choices": [{"delta": {self._writing: text}}]}
 
     def forward(self, chunk: Json, payload: bytes) -> bytes:
         self._tracker.owners.clear()
         self.add(chunk)
         if not chunk.get("choices"):
-            return b"" if chunk.get("usage") else b"data: %b\n\n" % payload
+            return b"" if chunk.get("usage") else data_frame(chunk | {"choices": []})
         fitted = chunk | {"object": CHUNK} | ({"usage": None} if chunk.get("usage") else {})
         choices = fitted["choices"] = [self._fit_choice(choice) for choice in chunk["choices"]]
         for position, choice in enumerate(choices):
@@ -109,6 +122,7 @@ class ChatRelay(Relay):
         if self._tracker.events and not any(delta.values()):  # A whole reply in one chunk.
             delta = choice.get("message") or delta
         delta = dict(with_plain_content(delta))
+        self._writing = next(filter(delta.get, _TEXT_FIELDS), self._writing)
         self._abridged |= bool(index or choice.get("logprobs") or delta.get("audio"))
         # The SDK joins every string that it is sent twice, the role too.
         if index not in self._has_role:
@@ -118,6 +132,9 @@ class ChatRelay(Relay):
             del delta["role"]
         if index == 0 and delta.get("tool_calls"):
             delta["tool_calls"] = list(map(self._fit_call, delta["tool_calls"], self._tracker.owners))
+        # The SDK cannot add to a list whose entries have no index, such as annotations. It gets each one whole.
+        for name in [name for name, value in delta.items() if index == 0 and _lacks_indexes(value)]:
+            self._lists.setdefault(name, []).extend(delta.pop(name))
         return choice | {"index": index, "delta": delta}
 
     def _fit_call(self, fragment: Json, call: StreamedCall) -> Json:
@@ -143,7 +160,8 @@ class ChatRelay(Relay):
         head = {name: reply.raw.get(name) for name in ("id", "created", "model")} | {"object": CHUNK}
         last: Json = self._finishing or head | {"choices": [{"index": 0, "delta": {}}]}
         choice = last["choices"][0] | {"finish_reason": finish_reason(reply)}
-        if self._without_arguments and reply.finish == "tool_calls":
+        choice["delta"] = choice["delta"] | self._lists
+        if self._without_arguments:
             empty = [{"index": n, "function": {"arguments": "{}"}} for n in sorted(self._without_arguments)]
-            choice["delta"] = {"tool_calls": empty}
+            choice["delta"]["tool_calls"] = empty
         return data_frame(last | {"choices": [choice]})

@@ -1,5 +1,3 @@
-from typing import Literal
-
 import msgspec
 
 from cameleer_llm.core.messages import Json
@@ -10,10 +8,9 @@ from cameleer_llm.providers.relay import Relay
 
 
 class _TextEvent(msgspec.Struct, gc=False):
-    type: Literal["response.output_text.delta"]
+    type: str
     delta: str
     output_index: int
-    content_index: int
     error: None = None
 
 
@@ -21,15 +18,19 @@ _decode_text = msgspec.json.Decoder(_TextEvent).decode
 
 
 class ResponsesRelay(Relay):
-    text_prefix = b"event: response.output_text.delta\ndata: "
-
     def __init__(self) -> None:
         super().__init__(ResponsesStream())
         self._positions: dict[object, int] = {}
+        self._first_parts: dict[object, int] = {}
         self._ending: Json = {}
+        self._expect("response.output_text.delta")
+
+    def _expect(self, kind: str) -> None:
+        self._kind, self.text_prefix = kind, b"event: %b\ndata: " % kind.encode("unicode_escape")
 
     def skim(self, payload: bytes) -> str | None:
-        return _decode_text(payload).delta
+        event = _decode_text(payload)
+        return event.delta if event.type == self._kind else None
 
     def text_chunk(self, text: str) -> Json:
         return {}  # The decoder takes the text from the finished item.
@@ -39,11 +40,25 @@ class ResponsesRelay(Relay):
         if self._decoder.done:
             self._ending = chunk
             return b""
-        if "output_index" in chunk or not (item := chunk.get("item_id") or _identity(chunk.get("item"))):
-            return named_frame(chunk, payload)
-        # llama.cpp leaves out the positions by which the SDK finds an item.
-        position = self._positions.setdefault(item, len(self._positions))
-        return named_frame({"output_index": position, "content_index": 0} | chunk)
+        if fixed := self._indexes(chunk):
+            self._expect("")
+            return named_frame(chunk | fixed)
+        if self._decoder.events and "delta" in chunk:
+            self._expect(chunk["type"])
+        return named_frame(chunk, payload)
+
+    def _indexes(self, chunk: Json) -> Json:
+        """The SDK finds an item and its parts by position. llama.cpp gives none, and Bedrock counts from 1."""
+        if not (item := chunk.get("item_id") or _identity(chunk.get("item"))):
+            return {}
+        if "output_index" not in chunk:
+            return {
+                "output_index": self._positions.setdefault(item, len(self._positions)),
+                "content_index": 0,
+            }
+        if "content_index" in chunk and (first := self._first_parts.setdefault(item, chunk["content_index"])):
+            return {"content_index": chunk["content_index"] - first}
+        return {}
 
     def closing(self, reply: Reply) -> bytes:
         response = self._ending["response"]

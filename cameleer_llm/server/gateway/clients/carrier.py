@@ -12,7 +12,7 @@ from zlib import crc32
 import msgspec
 from msgspec.structs import replace
 
-from cameleer_llm.core.messages import Json, Message, Part, Reasoning, Text, ToolCall, Unknown
+from cameleer_llm.core.messages import Json, Message, Part, Reasoning, Text, ToolCall, ToolResult, Unknown
 
 MARK = "__cml1_"
 """Starts a token. Alone, it marks reasoning that is for show, and that no provider would take back."""
@@ -68,6 +68,18 @@ def _is_wanted_back(part: Part) -> bool:
     if isinstance(part, ToolCall):
         return bool(part.opaque and part.opaque.keys() - _ROUTINE)
     return isinstance(part, Reasoning)
+
+
+def without_tokens(parts: Sequence[Part]) -> tuple[list[Part], str]:
+    """Takes a token off the end of the call ids in calls and results."""
+    plain, token = list(parts), ""
+    for position, part in enumerate(parts):
+        if isinstance(part, ToolResult) and MARK in part.call_id:
+            plain[position] = replace(part, call_id=part.call_id.partition(MARK)[0])
+        elif isinstance(part, ToolCall) and MARK in part.id:
+            call_id, _, token = part.id.partition(MARK)
+            plain[position] = replace(part, id=call_id)
+    return plain, token
 
 
 def unpack(token: str, echoed: Sequence[Part]) -> Message:

@@ -91,5 +91,4 @@ def new_id(prefix: str) -> str:
 
 
 def arguments_of(call: ToolCall) -> str:
-    written = call.invalid_arguments
-    return msgspec.json.encode(call.arguments).decode() if written is None else written
+    return call.invalid_arguments or msgspec.json.encode(call.arguments).decode()

@@ -46,6 +46,9 @@ class ChatAsked(LazyAsked):
             request.issuers = (CARRIED,)
         elif signed or (calls and any(call.extra_content for call in calls)):
             request.issuers = (request.wire_format,)
+        if request.stream and ("n" in fields or "logprobs" in fields):
+            # A stream's reply keeps neither further choices nor logprobs, so a plain call must not share it.
+            fields["stream"] = msgspec.Raw(b"true")
         if "stream_options" in fields:
             options = field(fields, "stream_options", _STREAM_OPTIONS) or {}
             self._wants_usage = bool(options.pop("include_usage", False))

@@ -2,11 +2,11 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from cameleer_llm.core.messages import Json, Message, ToolCall, ToolResult
+from cameleer_llm.core.messages import Json, Message
 from cameleer_llm.core.request import Request, ToolSpec
 from cameleer_llm.providers.openai_chat.dicts import read_message, read_tool
 from cameleer_llm.providers.openai_chat.reply import REASONING_FIELDS
-from cameleer_llm.server.gateway.clients.carrier import MARK, unpack
+from cameleer_llm.server.gateway.clients.carrier import unpack, without_tokens
 from cameleer_llm.server.gateway.clients.openai import read_tool_choice
 from cameleer_llm.server.gateway.clients.translation import Translation, each, output_in, reading
 
@@ -51,13 +51,7 @@ class ChatTranslation(Translation):
         if given.get("function_call") or given.get("audio"):
             raise ValueError("function_call and audio cannot be carried to another API")
         self.drop_others(given, _MESSAGE_FIELDS, "messages[]")
-        parts, token = list(message.parts), ""
-        for position, part in enumerate(parts):
-            if isinstance(part, ToolResult):
-                parts[position] = replace(part, call_id=part.call_id.partition(MARK)[0])
-            elif isinstance(part, ToolCall) and MARK in part.id:
-                call_id, _, token = part.id.partition(MARK)
-                parts[position] = replace(part, id=call_id)
+        parts, token = without_tokens(message.parts)
         if parts and (marker := given.get("cache_control")):
             parts[-1] = replace(parts[-1], cache_control=marker)
         return unpack(token, parts) if token else replace(message, parts=tuple(parts))

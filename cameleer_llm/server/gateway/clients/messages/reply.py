@@ -82,7 +82,7 @@ def _stop(reply: Reply) -> Json:
 
 def _tool_use(call: ToolCall) -> Json:
     # Only an object will do, and an empty one might be run as if the model had meant it.
-    given = call.arguments if call.invalid_arguments is None else {"INVALID_JSON": call.invalid_arguments}
+    given = {"INVALID_JSON": call.invalid_arguments} if call.invalid_arguments else call.arguments
     return {"type": "tool_use", "id": call.id, "name": call.name, "input": given}
 
 

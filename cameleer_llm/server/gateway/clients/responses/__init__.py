@@ -20,6 +20,10 @@ class _Item(msgspec.Struct, gc=False):
     call_id: str | None = None
     encrypted_content: str | None = None
 
+    @property
+    def is_marked(self) -> bool:
+        return MARK in f"{self.id}{self.call_id}" or (self.encrypted_content or "").startswith(MARK)
+
 
 _INPUT = msgspec.json.Decoder(str | list[_Item] | None)
 
@@ -31,11 +35,7 @@ class ResponsesAsked(LazyAsked):
         items = field(request.fields, "input", _INPUT) if "input" in request.fields else None
         if isinstance(items, list):
             request.call_ids = tuple([item.call_id or "" for item in items if item.type == "function_call"])
-            reasoning = (item for item in items if item.type == "reasoning")
-            if any(
-                MARK in (item.id or "") or (item.encrypted_content or "").startswith(MARK)
-                for item in reasoning
-            ):
+            if any(item.is_marked for item in items):
                 request.issuers = (CARRIED,)
 
     def native_body(self, reply: Reply) -> Json:

@@ -43,9 +43,9 @@ class Response:
 
     def whole(self, reply: Reply) -> Json:
         output = []
-        token, calls = pack(reply.message), self.calls(reply)
-        if reply.reasoning or (token and calls):
-            output.append(reasoning_item(reply.reasoning, token))
+        calls = self.calls(reply)
+        if reasoning := reply.reasoning:
+            output.append(reasoning_item(reasoning, "" if calls else pack(reply.message)))
         if text := reply.text:
             output.append(message_item(text))
         return self.ended(reply, output + calls)
@@ -59,7 +59,10 @@ class Response:
         return self.begun | ending
 
     def calls(self, reply: Reply) -> list[Json]:
-        return [as_item(call, self._tools.get(call.name, {})) for call in reply.tool_calls]
+        calls = [as_item(call, self._tools.get(call.name, {})) for call in reply.tool_calls]
+        if calls:  # Some frameworks send reasoning items back only to the models that they know by name.
+            calls[0]["call_id"] += pack(reply.message)
+        return calls
 
     @cached_property
     def _tools(self) -> dict[str, Json]:

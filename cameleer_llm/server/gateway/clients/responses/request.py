@@ -18,7 +18,7 @@ from cameleer_llm.core.request import Request, ToolSpec
 from cameleer_llm.providers.codec import present, text_of
 from cameleer_llm.providers.openai_chat.dicts import media_source
 from cameleer_llm.providers.openai_responses.reply import message_text
-from cameleer_llm.server.gateway.clients.carrier import MARK, unpack
+from cameleer_llm.server.gateway.clients.carrier import MARK, unpack, without_tokens
 from cameleer_llm.server.gateway.clients.openai import read_tool_choice
 from cameleer_llm.server.gateway.clients.responses.tools import as_function, flat_name, members
 from cameleer_llm.server.gateway.clients.translation import Translation, each, output_in, reading, tool_call
@@ -64,11 +64,12 @@ class ResponsesTranslation(Translation):
     def _assistant(self, parts: list[Part]) -> Message:
         """One turn, from the items that stand side by side."""
         tokens = [part.text for part in parts if isinstance(part, _Token) and part.text]
-        parts = [part for part in parts if not isinstance(part, _Token)]
-        if any(isinstance(part, Reasoning | Unknown) for part in parts) and not tokens:
+        parts, token = without_tokens([part for part in parts if not isinstance(part, _Token)])
+        token = token or (tokens[-1] if tokens else "")
+        if any(isinstance(part, Reasoning | Unknown) for part in parts) and not token:
             return Message("assistant", tuple(parts), self.api)
         parts = [replace(part, opaque=None) for part in parts]
-        return unpack(tokens[-1], parts) if tokens else Message("assistant", tuple(parts))
+        return unpack(token, parts) if token else Message("assistant", tuple(parts))
 
     def functions(self, tool: Json) -> list[ToolSpec] | None:
         if not (functions := [as_function(member) for member in members(tool)]):
@@ -107,7 +108,8 @@ def _item(item: Json) -> Message | Part:
         case "custom_tool_call":
             return tool_call(item["call_id"], flat_name(item), {"input": item["input"]})
         case "function_call_output" | "custom_tool_call_output":
-            return Message("tool", (ToolResult(text_of(item["call_id"]), _content(item["output"])),))
+            call_id = text_of(item["call_id"]).partition(MARK)[0]
+            return Message("tool", (ToolResult(call_id, _content(item["output"])),))
         case "reasoning":
             signed = item.get("encrypted_content") or ""
             if signed.startswith(MARK) or MARK in (item.get("id") or ""):

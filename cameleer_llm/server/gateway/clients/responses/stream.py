@@ -2,7 +2,6 @@ from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.providers.framing import named_frame
 from cameleer_llm.server.gateway.clients.base import Refusal
-from cameleer_llm.server.gateway.clients.carrier import pack
 from cameleer_llm.server.gateway.clients.openai import error_of
 from cameleer_llm.server.gateway.clients.responses.reply import (
     Response,
@@ -49,12 +48,7 @@ class ResponsesWriter(StreamWriter):
         return start + self._extend(text)
 
     def closing(self, reply: Reply) -> bytes:
-        token, items = pack(reply.message), self._response.calls(reply)
-        if token and self._open.get("type") == "reasoning":
-            self._open["encrypted_content"] = token
-        elif token and items:
-            items.insert(0, reasoning_item("", token))
-        frames = [self._close(), *map(self._item, items)]
+        frames = [self._close(), *map(self._item, self._response.calls(reply))]
         return b"".join(frames) + self._ending(self._response.ended(reply, self._output))
 
     def replayed(self, reply: Reply) -> bytes:
