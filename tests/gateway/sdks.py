@@ -1,6 +1,7 @@
 """A gateway on a real socket, and the official SDKs behind one interface."""
 
 import json
+import ssl
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from tempfile import NamedTemporaryFile
@@ -18,6 +19,7 @@ OWN_API = {"chat": "openai-chat", "responses": "openai-responses", "messages": "
 FORMATS = list(OWN_API)
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
 SDK_ERRORS = (openai.APIError, anthropic.APIError)
+_TLS = ssl.create_default_context()  # Unused, but each client would take 25 ms to make its own.
 HI = [{"role": "user", "content": "Hi"}]
 
 
@@ -178,19 +180,23 @@ class Gateway:
 
 
 @asynccontextmanager
-async def gateway(**models):
+async def gateway(*routes, **models):
     with NamedTemporaryFile("w", suffix=".toml") as config:
         config.write(
             "[models]\n" + "".join(f"{json.dumps(k)} = {json.dumps(v)}\n" for k, v in models.items())
         )
         config.flush()
-        runtime = Runtime(config=config.name, store="memory:", properties={"camel.server.port": 0})
+        runtime = Runtime(*routes, config=config.name, store="memory:", properties={"camel.server.port": 0})
     settings = {"api_key": "unused", "max_retries": 0}
     async with (
         listening(runtime) as url,
         aiohttp.ClientSession(url) as http,
-        openai.AsyncOpenAI(base_url=f"{url}/v1", **settings) as gpt,
-        anthropic.AsyncAnthropic(base_url=url, **settings) as claude,
+        openai.AsyncOpenAI(
+            base_url=f"{url}/v1", http_client=openai.DefaultAioHttpClient(verify=_TLS), **settings
+        ) as gpt,
+        anthropic.AsyncAnthropic(
+            base_url=url, http_client=anthropic.DefaultAioHttpClient(verify=_TLS), **settings
+        ) as claude,
     ):
         yield Gateway(
             url, http, {"chat": Chat(gpt), "responses": Responses(gpt), "messages": Messages(claude)}

@@ -19,20 +19,24 @@ SIGNED = {
 }
 
 
-@pytest.mark.parametrize("streamed", [False, True], ids=["plain", "streamed"])
 @pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("form", FORMATS)
-async def test_a_tool_conversation_with_reasoning(sim, form, api, streamed):
+async def test_a_tool_conversation_with_reasoning_plain_and_streamed(sim, form, api):
+    async with gateway(m=sim.endpoint(api, MODELS.get(api, "sim-model"))) as served:
+        await converse(sim, served.sdks[form], form, api, streamed=False)
+        await converse(sim, served.sdks[form], form, api, streamed=True)
+
+
+async def converse(sim, sdk, form, api, streamed):
+    sim.requests.clear()
     cached = 0 if api == "ollama" else 30
     usage = {"input_tokens": 100, "output_tokens": 40, "cache_read_tokens": cached}
     sim.script(
         Answer("Let me look.", reasoning="Two cities.", tool_calls=CALLS, **usage),
         Answer("Both are sunny.", reasoning="Done."),
     )
-    async with gateway(m=sim.endpoint(api, MODELS.get(api, "sim-model"))) as served:
-        sdk = served.sdks[form]
-        first = await sdk.ask("m", HI, streamed, tools=sdk.tools)
-        second = await sdk.ask("m", [*HI, *first.echo, *sdk.results(first)], streamed, tools=sdk.tools)
+    first = await sdk.ask("m", HI, streamed, tools=sdk.tools)
+    second = await sdk.ask("m", [*HI, *first.echo, *sdk.results(first)], streamed, tools=sdk.tools)
 
     assert (first.text, first.reasoning, first.finish) == ("Let me look.", "Two cities.", "tool_calls")
     assert [call[1:] for call in first.calls] == CALLS

@@ -171,6 +171,16 @@ async def test_cached_and_coalesced_copies_read_like_the_original(sim, form, api
     assert turns[-1].usage == turns[-2].usage == (0, 0, 0, 0)
 
 
+@every_format
+async def test_a_routes_bare_reply_is_written_in_each_format(tmp_path, form):
+    route = tmp_path / "hello.camel.yaml"
+    route.write_text("- from: {uri: 'direct:hello', steps: [{setBody: {simple: '${body} to you'}}]}")
+    async with gateway(route, m="direct:hello") as served:
+        for streamed in (False, True):
+            turn = await served.sdks[form].ask("m", HI, streamed)
+            assert (turn.text, turn.finish) == ("Hi to you", "stop")
+
+
 async def test_a_stream_of_several_choices_is_not_cached_as_one(sim):
     second = chunk({}, choices=[{"index": 1, "delta": {"content": "B"}, "finish_reason": "stop"}])
     sim.default = Verbatim([chunk({"content": "A"}), second, *END], headers=SSE)

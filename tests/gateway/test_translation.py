@@ -1,12 +1,17 @@
 """What passes through, and what is carried, refused or reported when it cannot."""
 
+import asyncio
 import base64
 import copy
 import json
 import re
+from itertools import product
+from urllib.parse import quote
 
 import pytest
 
+from cameleer_llm import Model
+from cameleer_llm.server.gateway.clients import chat
 from cameleer_llm.server.gateway.clients.carrier import MARK
 from cameleer_llm.testing import Answer, Fault, Verbatim
 from tests.gateway.sdks import APIS, FORMATS, HI, OWN_API, PATHS, gateway
@@ -104,6 +109,36 @@ async def test_own_signatures_and_fields_survive_beside_foreign_ones(sim, form):
     last = sim.requests[-1]
     assert len(re.findall(rb'"signature"|"encrypted_content"', last.raw)) == 1
     assert last.body["metadata"] == {"user_id": "u"} and MARK.encode() not in last.raw
+
+
+async def test_deepseeks_reasoning_goes_back_on_its_turn_and_is_never_the_answer(sim):
+    sim.script(Answer(reasoning="Hm.", tool_calls=CALL))
+    async with gateway(m=sim.endpoint("openai-chat", "v4", provider="deepseek")) as served:
+        sdk = served.sdks["chat"]
+        turn = await sdk.ask("m", HI, True)
+        await sdk.ask("m", [*HI, turn.echo[0] | {"reasoning_content": turn.reasoning}, *sdk.results(turn)])
+    assert (turn.text, sim.requests[1].body["messages"][1]["reasoning_content"]) == ("", "Hm.")
+
+
+async def test_only_the_attempt_that_served_says_what_was_dropped(sim):
+    own, foreign = sim.endpoint("openai-chat", max_retries=0), sim.endpoint("gemini", max_retries=0)
+    chains = {"own": foreign + f"&fallbackModels={quote(own, safe='')}"}
+    chains["foreign"] = own + f"&fallbackModels={quote(foreign, safe='')}"
+    async with gateway(**chains) as served:
+        for model, dropped in [("own", set()), ("foreign", {"user"})]:
+            sim.script(Fault(503))
+            assert (await served.post("chat", model=model, user="u")).dropped == dropped
+
+
+async def test_two_tenants_share_neither_a_cached_nor_a_coalesced_answer(sim):
+    async def source_for(tenant):
+        request = chat.FORMAT.read(json.dumps({"model": "m", "messages": HI}).encode(), []).request
+        request.scope = tenant
+        return (await (await model.pipeline.chat.open(request)).whole()).source
+
+    async with Model(sim.endpoint("openai-chat"), response_cache="exact", coalesce=True) as model:
+        assert await asyncio.gather(*map(source_for, "aba")) == ["provider", "provider", "coalesced"]
+        assert [await source_for(tenant) for tenant in "ca"] == ["provider", "cache"]
 
 
 # Across formats
@@ -240,6 +275,7 @@ async def test_what_would_change_the_meaning_is_refused_by_name(sim):
         ("responses", {"tools": [{"type": "file_search"}]}, "tools[0]:"),
         ("messages", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "tools[0]:"),
         ("messages", {"mcp_servers": [{}]}, "mcp_servers:"),
+        ("messages", {"messages": []}, "There are no messages"),
         ("messages", {"model": 5}, "model:"),
     ]
     async with gateway(m=sim.endpoint("gemini")) as served:
@@ -298,15 +334,17 @@ CODEX = {
 }
 
 
-@pytest.mark.parametrize("api", [api for api in APIS if api != "anthropic"])
-async def test_claude_code_works_with_other_providers(sim, api):
-    async with gateway(m=sim.endpoint(api)) as served:
-        for thinking in ({"type": "adaptive"}, {"type": "enabled", "budget_tokens": 31999}):
-            response = await served.post("messages", stream=True, **CLAUDE_CODE | {"thinking": thinking})
+async def test_claude_code_works_with_other_providers(sim):
+    models = {api: sim.endpoint(api) for api in APIS if api != "anthropic"}
+    ways_to_think = [{"type": "adaptive"}, {"type": "enabled", "budget_tokens": 31999}]
+    async with gateway(**models) as served:
+        for model, thinking in product(models, ways_to_think):
+            fields = CLAUDE_CODE | {"model": model, "thinking": thinking, "stream": True}
+            response = await served.post("messages", **fields)
             assert b"message_stop" in response.raw and {"context_management", "metadata"} <= response.dropped
             sent = sim.requests[-1].raw
             assert b"You are Claude Code." in sent and b"A reminder." in sent and b"billing" not in sent
-    assert sim.count == 2
+    assert sim.count == 2 * len(models)
 
 
 @pytest.mark.parametrize("api", [api for api in APIS if api != "openai-responses"])

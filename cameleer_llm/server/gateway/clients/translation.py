@@ -37,6 +37,7 @@ class Translation(ABC):
         self._stream = stream
         self._fields = fields
         self._request: Request | None = None
+        self._lost: tuple[str, ...] = ()
         self.dropped: list[str] = []
 
     @abstractmethod
@@ -51,7 +52,9 @@ class Translation(ABC):
 
     def request(self) -> Request:
         if self._request is None:
-            self._request = self._translate()
+            self._request, self._lost = self._translate(), tuple(self.dropped)
+        else:  # An attempt in the client's own format may have cleared the list since.
+            self.dropped[:] = self._lost
         return self._request
 
     def conversation(self) -> Request:
@@ -78,6 +81,8 @@ class Translation(ABC):
                 raise cannot_carry(name, "this field")
             if value not in ([], {}):
                 self.drop(name)
+        if not request.messages:
+            raise invalid_request("There are no messages to send.")
         return request
 
     def _body(self) -> Json:
