@@ -13,7 +13,17 @@ class Watchdog:
     One timer serves the whole attempt. Setting one for each read would cost more than decoding the chunk.
     """
 
-    __slots__ = ("_cancelling", "_deadline", "_expired", "_idle", "_since", "_timer", "_total", "_waiter")
+    __slots__ = (
+        "_cancelling",
+        "_deadline",
+        "_expired",
+        "_idle",
+        "_loop",
+        "_since",
+        "_timer",
+        "_total",
+        "_waiter",
+    )
 
     def __init__(self, idle: float, total: float, grace: float = 0.0) -> None:
         """`grace` extends the first wait, which includes sending the request."""
@@ -23,12 +33,13 @@ class Watchdog:
         self._cancelling = 0
         self._waiter: asyncio.Task[object] | None = None
         self._expired: str | None = None
-        self._timer = asyncio.get_running_loop().call_later(min(idle + grace, total), self._check)
+        self._loop = asyncio.get_running_loop()  # Kept, since finding it can cost a system call.
+        self._timer = self._loop.call_later(min(idle + grace, total), self._check)
 
     def __enter__(self) -> None:
         if self._expired:
             raise ModelError(self._expired, "timeout", retryable=True)
-        self._waiter = asyncio.current_task()
+        self._waiter = asyncio.current_task(self._loop)
         self._cancelling = self._waiter.cancelling() if self._waiter else 0
         self._since = monotonic()
 
@@ -56,8 +67,6 @@ class Watchdog:
         elif now >= silent_at:
             self._expired = f"The provider was silent for longer than readTimeout, {self._idle:g} s."
         else:
-            self._timer = asyncio.get_running_loop().call_later(
-                min(silent_at, self._deadline) - now, self._check
-            )
+            self._timer = self._loop.call_later(min(silent_at, self._deadline) - now, self._check)
         if self._expired and self._waiter:
             self._waiter.cancel()
