@@ -1,8 +1,9 @@
-"""cameleer.toml: the user's own vendors and prices, and the store."""
+"""cameleer.toml: the gateway's models, the user's own vendors and prices, and the store."""
 
 import os
 import tomllib
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -13,7 +14,13 @@ from cameleer_llm.core.usage import Rates
 CONFIG_VARIABLE = "CAMELEER_CONFIG"
 
 
+class ModelGroup(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    endpoints: Annotated[list[str], msgspec.Meta(min_length=1)]
+    fallbacks: list[str] = []
+
+
 class Config(msgspec.Struct, frozen=True):
+    models: dict[str, str | ModelGroup] = {}
     providers: dict[str, Json] = {}
     prices: dict[str, Rates] = {}
     """By the provider's name for the model."""
@@ -39,6 +46,8 @@ def load_config(path: str | os.PathLike[str] | None = None, *, trust_folder: boo
             raise ValueError(f"Unknown setting '{name}'. {suggest(name, known)}")
         for model, rates in tables["prices"].items() if isinstance(tables.get("prices"), dict) else ():
             _check_rates(model, rates)
+        for name, written in tables["models"].items() if isinstance(tables.get("models"), dict) else ():
+            _check_model(name, written)
         return msgspec.convert(tables | {"is_trusted": bool(named) or trust_folder}, Config)
     except UnicodeDecodeError:
         raise ConfigError(f"{file}: the file is not UTF-8. Save it with that encoding.") from None
@@ -46,6 +55,18 @@ def load_config(path: str | os.PathLike[str] | None = None, *, trust_folder: boo
         raise ConfigError(f"{file}: {error.strerror}.") from None
     except ValueError as error:
         raise ConfigError(f"{file}: {error}") from None
+
+
+def _check_model(name: str, written: object) -> None:
+    for field in written.keys() - ModelGroup.__struct_fields__ if isinstance(written, dict) else ():
+        dotted = f'If the name has a dot, it needs quotes: "{name}.{field}".'
+        raise ValueError(
+            f"[models.{name}] has no '{field}'. {suggest(field, ModelGroup.__struct_fields__)} {dotted}"
+        )
+    try:
+        msgspec.convert(written, str | ModelGroup)
+    except ValueError as error:
+        raise ValueError(f"[models.{name}]: {error}") from None
 
 
 def _check_rates(model: str, rates: object) -> None:

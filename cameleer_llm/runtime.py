@@ -17,7 +17,7 @@ from cameleer_llm.engine.endpoints import Endpoints, Target
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.loader import Loader, route_files
 from cameleer_llm.engine.properties import Properties
-from cameleer_llm.engine.source import Problems
+from cameleer_llm.engine.source import Place, Problems
 from cameleer_llm.store import Store
 
 if TYPE_CHECKING:
@@ -103,6 +103,14 @@ class Runtime:
 
         self.load()
         return list(self.engine.shared(Toolbox).for_model(tags).values())
+
+    def producer(self, uri: str) -> Processor:
+        """What `to: uri` would call. Ask before the runtime starts, so that the endpoint starts with it."""
+        self.load()
+        endpoint, producer = self._compiler.endpoints.producer(Target(parse_uri(uri)))
+        endpoint.check()
+        self._compiler.used.append((Place(Path("cameleer.toml"), 1), endpoint))
+        return producer
 
     async def send(self, uri: str, body: Any = None, headers: Mapping[str, Any] | None = None) -> Message:
         """Sends a message and returns the reply, a streamed one joined. A failure is raised."""

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from cameleer_llm.agent.run import RunError
-from cameleer_llm.cli import ask, audit, calls, check, keys, run, runs, sagas
+from cameleer_llm.cli import ask, audit, calls, check, keys, run, runs, sagas, usage
 from cameleer_llm.cli.common import fail
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.store import StoreError
@@ -22,6 +22,7 @@ app.command()(ask.ask)
 app.command()(run.run)
 app.command()(check.check)
 app.command()(audit.audit)
+app.command()(usage.usage)
 app.add_typer(keys.app, name="keys")
 app.add_typer(calls.app, name="calls")
 app.add_typer(runs.app, name="runs")

@@ -16,6 +16,7 @@ def check(
 ) -> None:
     """Find the mistakes in route files, without running them."""
     from cameleer_llm.runtime import Runtime
+    from cameleer_llm.server.gateway.catalog import Catalog
 
     runtime = Runtime(
         *route_paths(paths),
@@ -25,6 +26,8 @@ def check(
         properties=parse_properties(properties),
     )
     runtime.load()
-    if not runtime.engine.routes:
+    models = Catalog(runtime).named
+    if not runtime.engine.routes and not models:
         fail("There are no routes to check. Name a route file or a folder.")
-    typer.secho(f"{len(runtime.engine.routes)} route(s), no mistakes found.", fg="green")
+    also = f" and {len(models)} model(s)" if models else ""
+    typer.secho(f"{len(runtime.engine.routes)} route(s){also}, no mistakes found.", fg="green")

@@ -1,4 +1,5 @@
 import asyncio
+import math
 from typing import Annotated
 
 import msgspec
@@ -15,6 +16,10 @@ app = typer.Typer(help="Make, list and revoke the keys that the server asks for.
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 
 
+def _listed(given: list[str] | None) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, ",".join(given or ()).split(","))))
+
+
 @app.command()
 def create(
     name: Name,
@@ -22,16 +27,37 @@ def create(
         list[str] | None, typer.Option(metavar="TAGS", help="The tools that it reaches, such as shop,crm*.")
     ] = None,
     admin: Annotated[bool, typer.Option("--admin", help="It sees every run, and decides calls.")] = False,
+    models: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMES", help="The gateway's models for it, such as fast,groq/*."),
+    ] = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="USD", min=0, help="The most that it may spend.")
+    ] = None,
+    period: Annotated[
+        access_keys.Period, typer.Option(help="When the budget starts afresh, in UTC.")
+    ] = "total",
+    rpm: Annotated[int | None, typer.Option(min=1, help="Gateway requests a minute.")] = None,
+    tpm: Annotated[int | None, typer.Option(min=1, help="Tokens a minute.")] = None,
+    concurrency: Annotated[
+        int | None, typer.Option(min=1, help="Gateway requests at once, in each server.")
+    ] = None,
     store: StoreUrl = None,
     config: ConfigFile = None,
 ) -> None:
     """Print a new key, once. From the first one on, the server asks every caller for a key."""
     access_keys.check_name(name)
-    tags = tuple(filter(None, map(str.strip, ",".join(tools or ()).split(","))))
+    if budget is not None and not math.isfinite(budget):
+        fail("--budget is an amount in dollars.")
+    if budget is None and period != "total":
+        fail("--period needs a --budget.")
+    if models and not _listed(models):
+        fail("--models names no model. Leave it out to allow them all.")
+    grants = access_keys.Grants(_listed(tools), admin, _listed(models), budget, period, rpm, tpm, concurrency)
     with opened(store, config) as found:
         if not found.file:
             fail("A key in a store in memory would be gone at once. Name the server's store with --store.")
-        typer.echo(asyncio.run(found.run(access_keys.create, name, access_keys.Grants(tags, admin))))
+        typer.echo(asyncio.run(found.run(access_keys.create, name, grants)))
 
 
 @app.command("list")
@@ -49,7 +75,8 @@ def list_keys(store: StoreUrl = None, config: ConfigFile = None, as_json: AsJson
     if as_json:
         print_json(keys)
     else:
-        print_table(keys, "name", "tools", "admin", "created_at", "revoked_at", if_empty="There are no keys.")
+        columns = "name", "tools", "models", "budget", "admin", "created_at", "revoked_at"
+        print_table(keys, *columns, if_empty="There are no keys.")
 
 
 @app.command()

@@ -66,7 +66,7 @@ class Stream(Generic[R]):
         self.output_limit: int | None = None
         """The limit that a budget put on it."""
         self._was_cut = False
-        self._on_cut: Callable[[], None] | None = None
+        self._on_cut: Callable[[], object] | None = None
 
     async def read(self) -> Sequence[Event]:
         """The events of the next network read. Empty at the end, when `result` is set."""
@@ -93,7 +93,7 @@ class Stream(Generic[R]):
         else:
             listener(self.result)
 
-    def when_cut(self, listener: Callable[[], None]) -> None:
+    def when_cut(self, listener: Callable[[], object]) -> None:
         """For the one policy next to the provider: it has failed, or was closed, before it was whole."""
         self._on_cut = listener
         if self._was_cut:

@@ -12,7 +12,7 @@ from cameleer_llm.core.reply import Embeddings, Reply
 from cameleer_llm.core.request import EmbeddingRequest
 from cameleer_llm.model.blocking import background_loop, run_blocking
 from cameleer_llm.model.inputs import Conversation, Tools, build_request
-from cameleer_llm.model.pipeline import Pipeline
+from cameleer_llm.model.pipeline import Host, Pipeline
 from cameleer_llm.model.streams import ModelStream, SyncModelStream
 from cameleer_llm.providers.target import Endpoint, read_endpoint
 
@@ -29,12 +29,14 @@ class Model:
         /,
         *,
         config: Config | str | os.PathLike[str] | None = None,
+        host: Host | None = None,
         **options: Any,
     ) -> None:
         endpoint = name if isinstance(name, Endpoint) else read_endpoint(name)
         self.pipeline = Pipeline(
             endpoint.under(read_options(ModelOptions, options, in_uri=False)),
             config if isinstance(config, Config) else load_config(config),
+            host,
         )
         schema = self.pipeline.options.json_schema
         self.default_output = output_for_schema(schema, "camel_schema") if schema else None

@@ -1,9 +1,10 @@
 """Wraps providers in policies, outermost first: cache, coalesce, fallback, retry."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import islice
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -29,19 +30,36 @@ _INHERITED = set(ReliabilityOptions.__struct_fields__) - {"additional_body_prope
 _STARTS_A_MODEL = re.compile(r"[\w.-]+[:/]\S")
 
 
+class Host(NamedTuple):
+    """What a server adds to the models that it calls."""
+
+    headers: dict[str, str]
+    meter: Callable[[Callee[Any, Any], Target], Callee[Any, Any]]
+    """Wraps each provider, inside the retries."""
+
+
 class Pipeline:
-    def __init__(self, endpoint: Endpoint, config: Config) -> None:
-        self.endpoint, self._config = endpoint, config
+    def __init__(self, endpoint: Endpoint, config: Config, host: Host | None = None) -> None:
+        self.endpoint, self._config, self._host = endpoint, config, host
         presets = Presets(config.providers, config.is_trusted)
         self.targets = list(islice(_with_fallbacks(endpoint, presets), MAX_FALLBACKS + 2))
         if len(self.targets) > MAX_FALLBACKS + 1:
             raise ConfigError(f"A model may have at most {MAX_FALLBACKS} fallbacks.")
+        if host:
+            presets_in_use = (
+                replace(each.preset, headers=each.preset.headers | host.headers) for each in self.targets
+            )
+            self.targets = [
+                replace(each, preset=preset)
+                for each, preset in zip(self.targets, presets_in_use, strict=True)
+            ]
         self.options = self.targets[0].options
         first = self.targets[0]
         chat = [ChatProvider(each, config.prices, None if each is first else first) for each in self.targets]
+        self.count_tokens = chat[0].count_tokens
         self._providers: list[Provider] = [*chat]
         self.chat: Callee[Request | NativeRequest, Reply] = self._around(
-            [_retrying(provider, provider.target) for provider in chat]
+            [self._retrying(provider, provider.target) for provider in chat]
         )
 
     @cached_property
@@ -51,12 +69,20 @@ class Pipeline:
             provider, preset = EmbeddingProvider(target, self._config.prices), target.preset
             self._providers.append(provider)
             choices.append(
-                Batches(_retrying(provider, target), preset.embedding_batch, preset.embedding_batch_tokens)
+                Batches(
+                    self._retrying(provider, target), preset.embedding_batch, preset.embedding_batch_tokens
+                )
             )
         return self._around(choices)
 
+    def _retrying(self, provider: Callee[C, R], target: Target) -> Callee[C, R]:
+        options = target.options
+        longest_wait = min(options.request_timeout or MAX_RETRY_AFTER_SECONDS, MAX_RETRY_AFTER_SECONDS)
+        metered = self._host.meter(provider, target) if self._host else provider
+        return Retry(metered, options.max_retries, options.retry_delay, longest_wait)
+
     def _around(self, choices: Sequence[Callee[C, R]]) -> Callee[C, R]:
-        callee = choices[0] if len(choices) == 1 else Fallback(choices)
+        callee = choices[0] if len(choices) == 1 else Fallback(choices, [each.label for each in self.targets])
         if self.options.coalesce:
             callee = Coalesce(callee)
         if self.options.response_cache == "exact":
@@ -73,12 +99,6 @@ class Pipeline:
     async def aclose(self) -> None:
         for provider in self._providers:
             await provider.upstream.aclose()
-
-
-def _retrying(provider: Callee[C, R], target: Target) -> Callee[C, R]:
-    options = target.options
-    longest_wait = min(options.request_timeout or MAX_RETRY_AFTER_SECONDS, MAX_RETRY_AFTER_SECONDS)
-    return Retry(provider, options.max_retries, options.retry_delay, longest_wait)
 
 
 def _with_fallbacks(endpoint: Endpoint, presets: Presets) -> Iterator[Target]:

@@ -39,7 +39,7 @@ class Batches:
         start = size = 0
         for position, text in enumerate(texts):
             # No tokenizer makes more tokens than bytes.
-            tokens = len(text.encode(errors="replace"))
+            tokens = len(text.encode(errors="replace")) if isinstance(text, str) else len(text)
             if position > start and (position - start == self.max_texts or size + tokens > self.max_tokens):
                 yield texts[start:position]
                 start, size = position, 0

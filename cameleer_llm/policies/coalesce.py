@@ -32,6 +32,8 @@ class Coalesce(Generic[C, R]):
             if isinstance(error, ModelError) and flight.events:
                 return await self.open(request)
             raise
+        if shared := flight.stream:
+            seat.served_by, seat.output_limit = shared.served_by, shared.output_limit
         return seat
 
 
@@ -42,6 +44,7 @@ class _Flight(Generic[C, R]):
         self.boarded = 0
         self._left = 0
         self.events: list[Event] = []
+        self.stream: Stream[R] | None = None
         self.result: R | None = None
         self.snapshot = b""
         self.error: BaseException | None = None
@@ -52,7 +55,7 @@ class _Flight(Generic[C, R]):
 
     async def _fly(self, inner: Callee[C, R], request: C) -> None:
         try:
-            stream = await inner.open(request)
+            stream = self.stream = await inner.open(request)
             try:
                 while request.stream and (events := await stream.read()):
                     self.events += events
@@ -91,6 +94,7 @@ class _Seat(Stream[R], Generic[C, R]):
         self._flight = flight
         self._request = request
         self._leads = flight.boarded == 0
+        self.source = "provider" if self._leads else "coalesced"
         self._position = 0
         self._left = False
         flight.boarded += 1

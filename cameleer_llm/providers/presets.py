@@ -62,7 +62,10 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True):
     tool_turn_fields: Annotated[Json, "Chat: fields that every assistant message with tool calls needs."] = {}
     foreign_call_fields: Annotated[Json, "Chat: fields for the first call of another provider's turn."] = {}
     stores_responses: Annotated[bool, "Responses: keeps replies unless told not to."] = False
-    default_max_tokens: Annotated[int, "Anthropic: the output limit, which that API requires."] = 32_000
+    default_max_tokens: Annotated[
+        int,
+        "An output limit that the model accepts: Anthropic's API needs one, and a tight budget sends one.",
+    ] = 8192
     thinking: Annotated[
         Literal["adaptive", "budget", "nova"] | None, "Anthropic, Bedrock: how to ask for reasoning."
     ] = None

@@ -28,12 +28,12 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":
             try:
-                scope["user"] = await self._admit(scope)
+                scope["user"] = await self.admit(scope)
             except HTTPException as error:
                 return await refusal(error)(scope, receive, send)
         return await self._app(scope, receive, send)
 
-    async def _admit(self, scope: Scope) -> Caller:
+    async def admit(self, scope: Scope) -> Caller:
         keyring, secret = self._keyring, _take_key(scope)
         caller = await keyring.holder_of(secret) if secret else None
         if not keyring.has_keys:

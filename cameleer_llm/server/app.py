@@ -1,7 +1,7 @@
-"""The ASGI application: the routes that start from HTTP and the server's own, behind the access rules."""
+"""The ASGI application: the gateway, the routes that start from HTTP and the server's own, behind the access rules."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from starlette.applications import Starlette
@@ -9,7 +9,7 @@ from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Match, Route
-from starlette.types import Scope
+from starlette.types import ASGIApp, Scope
 
 from cameleer_llm.components.rest import http_routes
 from cameleer_llm.core.errors import needs_extra
@@ -17,6 +17,8 @@ from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.runtime import Runtime
 from cameleer_llm.server.access import Gate
+from cameleer_llm.server.gateway.app import Gateway
+from cameleer_llm.server.gateway.catalog import Catalog
 from cameleer_llm.server.keyring import Keyring
 from cameleer_llm.server.ledger import ledger_routes
 from cameleer_llm.server.replies import EXPECTED_FAILURES, json_reply, refusal
@@ -31,6 +33,8 @@ def create_app(runtime: Runtime) -> Starlette:
     """For a runtime that is loaded. Serve it while the runtime runs, and with its lifespan."""
     engine = runtime.engine
     keyring, mcp = Keyring(engine.store), _mcp_endpoint(engine)
+    catalog = Catalog(runtime)
+    catalog.check_keys()
     routes = [
         Route("/health", _health),
         *starlette_routes(engine.shared(http_routes), engine),  # The user's win over those that follow.
@@ -43,14 +47,17 @@ def create_app(runtime: Runtime) -> Starlette:
         found = next((route.endpoint for route in routes if route.matches(scope)[0] is Match.FULL), None)
         return found is _health or (isinstance(found, ByMethod) and found.handler(scope).is_public)
 
+    def front(app: ASGIApp) -> ASGIApp:
+        return Gateway(Gate(app, keyring, is_public), engine, catalog, {route.path for route in routes})
+
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
-        async with keyring.watching(), mcp.running() if mcp else nullcontext():
+        async with aclosing(catalog), keyring.watching(), mcp.running() if mcp else nullcontext():
             yield
 
     return Starlette(
         routes=routes,
-        middleware=[Middleware(Gate, keyring, is_public)],
+        middleware=[Middleware(front)],
         exception_handlers=dict.fromkeys((*EXPECTED_FAILURES, Exception), _refuse),
         lifespan=lifespan,
     )

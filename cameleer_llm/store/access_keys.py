@@ -3,16 +3,20 @@
 import hashlib
 import re
 import secrets
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import msgspec
 
 from cameleer_llm.core.errors import ConfigError, suggest
+from cameleer_llm.core.request import is_allowed
 from cameleer_llm.store.database import Transaction
 from cameleer_llm.store.rows import Row
 
 PREFIX = "cml_"
 """Tells our keys from other credentials, for us and for secret scanners."""
+
+
+Period = Literal["total", "day", "week", "month"]
 
 
 class Grants(msgspec.Struct, frozen=True):
@@ -21,6 +25,16 @@ class Grants(msgspec.Struct, frozen=True):
     tools: tuple[str, ...] = ()
     """Tags, or patterns such as `shop*`."""
     admin: bool = False
+    models: tuple[str, ...] = ()
+    """Names, or patterns such as `groq/*`. With none, it may use any."""
+    budget: float | None = None
+    period: Period = "total"
+    rpm: int | None = None
+    tpm: int | None = None
+    concurrency: int | None = None
+
+    def may_use(self, model: str) -> bool:
+        return is_allowed(model, self.models)
 
 
 class AccessKey(Row):
@@ -66,6 +80,10 @@ def revoke(tx: Transaction, name: str) -> None:
     if (key := AccessKey.first(tx, "name = ?", name)) is None:
         raise ConfigError(f"There is no key of that name. {suggest(name, (key.name for key in issued(tx)))}")
     key.update(tx, revoked_at=key.revoked_at or tx.now)
+
+
+def find(tx: Transaction, name: str) -> AccessKey | None:
+    return AccessKey.first(tx, "name = ?", name)
 
 
 def issued(tx: Transaction) -> list[AccessKey]:

@@ -98,4 +98,27 @@ MIGRATIONS: list[list[str]] = [
             revoked_at DOUBLE PRECISION
         )""",
     ],
+    [
+        """CREATE TABLE allowances (
+            name TEXT PRIMARY KEY,
+            taken DOUBLE PRECISION NOT NULL,
+            ends_at DOUBLE PRECISION NOT NULL
+        )""",
+        """CREATE TABLE usage (
+            hour INTEGER NOT NULL,
+            key_name TEXT NOT NULL,
+            model TEXT NOT NULL,
+            calls BIGINT NOT NULL,
+            failures BIGINT NOT NULL,
+            hits BIGINT NOT NULL,
+            input_tokens BIGINT NOT NULL,
+            output_tokens BIGINT NOT NULL,
+            cache_read_tokens BIGINT NOT NULL,
+            cache_write_tokens BIGINT NOT NULL,
+            cost DOUBLE PRECISION NOT NULL,
+            estimated BIGINT NOT NULL,
+            unpriced BIGINT NOT NULL,
+            PRIMARY KEY (hour, key_name, model)
+        )""",
+    ],
 ]

@@ -13,6 +13,11 @@ from cameleer_llm import Agent, Model, ToolContext, tool
 MODEL, BACK_END, STORE, LEASE = sys.argv[1:]
 
 
+def say(*words):
+    """In one write, so that a kill cannot leave half a line."""
+    os.write(1, " ".join(map(str, words)).encode() + b"\n")
+
+
 def post(path):
     with urllib.request.urlopen(urllib.request.Request(BACK_END + path, method="POST"), timeout=10) as reply:
         return reply.read().decode()
@@ -24,21 +29,21 @@ async def work(run_id, mode):
 
     paying = tool(pay, idempotent=mode == "idempotent", key="order" if mode == "keyed" else ())
     async with Agent(MODEL, tools=[paying], store=STORE, lease=LEASE) as agent:
-        print("began", os.getpid(), flush=True)
+        say("began", os.getpid())
         run = await agent.run(f"Pay for {run_id}", run_id=run_id)
     unknown = [each.arguments["order"] for each in run.pending if each.reason == "unknown"]
-    print("result", run.status, *unknown, flush=True)
+    say("result", run.status, *unknown)
 
 
 if __name__ == "__main__":
     tool(post).bind({"path": ""}), Model(MODEL)  # Their imports happen now, once.
-    print("ready", flush=True)
+    say("ready")
     for line in sys.stdin:
         if (child := os.fork()) == 0:
             asyncio.run(work(*line.split()))
             os._exit(0)
         # Not reaped yet, so that its id cannot pass to another process before the kill is sent.
         os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
-        print("ended", flush=True)
+        say("ended")
         sys.stdin.readline()
         os.waitpid(child, 0)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from cachetools import LRUCache
 from msgspec import Meta
 
+from cameleer_llm.components.models.hosting import Hosting
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.options import Duration, Secret, plain_name, read_options
@@ -105,11 +106,12 @@ class ModelEndpoint:
         own = {name: value for name, value in values.items() if name in ModelOptions.__struct_fields__}
         self._written = endpoint_for(endpoint.uri.scheme, endpoint.uri.path).under(own)
         self._config = endpoint.engine.config
+        self._host = endpoint.engine.shared(Hosting).host(counts_everyone=False)
         self._by_header: LRUCache[str, Model] = LRUCache(MAX_MODELS_BY_HEADER)
         # With no model here, each message has to name one. The rest can still be checked now.
         self._has_model = bool(self.options.model or self.options.embedding_model)
         self._default = Model(
-            self._written if self._has_model else self._named("unnamed"), config=self._config
+            self._written if self._has_model else self._named("unnamed"), config=self._config, host=self._host
         )
         endpoint.on_start(self._start)
         endpoint.on_stop(self._stop)
@@ -120,7 +122,7 @@ class ModelEndpoint:
         if not name:
             return self._default
         if name not in self._by_header:
-            self._by_header[name] = Model(self._named(name), config=self._config)
+            self._by_header[name] = Model(self._named(name), config=self._config, host=self._host)
         return self._by_header[name]
 
     def _named(self, name: str) -> Any:

@@ -12,6 +12,9 @@ from cameleer_llm.engine import Exchange
 from cameleer_llm.engine.values import to_bool, to_bytes, to_text
 from cameleer_llm.model.inputs import read_conversation
 
+CLIENT_HISTORY = "CamelAiClientHistory"
+"""The property that holds the earlier messages, when the gateway serves the route as a model."""
+
 _SETTING_HEADERS = {
     "CamelOpenAISystemMessage": "system_message",
     "CamelOpenAIDeveloperMessage": "developer_message",
@@ -39,9 +42,10 @@ class Question(NamedTuple):
 
 async def question_in(exchange: Exchange, options: RouteModelOptions) -> Question:
     messages = _prompt(await exchange.read_body(), exchange, options)
-    if options.conversation_memory and not options.system_message:
-        earlier = exchange.properties.get(options.conversation_history_property)
-        messages = [*read_conversation(earlier), *messages] if earlier else messages
+    remembers = options.conversation_memory and not options.system_message
+    remembered = exchange.properties.get(options.conversation_history_property) if remembers else None
+    if earlier := remembered or exchange.properties.get(CLIENT_HISTORY):
+        messages = [*read_conversation(earlier), *messages]
     return Question(
         messages,
         _texts(exchange, _SETTING_HEADERS),

@@ -1,0 +1,1 @@
+"""What each key may use and has used: budgets, rates and usage. No store write is on a call's usual path."""

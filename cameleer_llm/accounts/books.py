@@ -1,0 +1,137 @@
+"""Every key's account, and the usage that is on its way to the store."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import defaultdict
+from contextlib import suppress
+from functools import partial
+
+from cameleer_llm.accounts.allowance import NEVER, Allowance, end_of
+from cameleer_llm.core.errors import ModelError
+from cameleer_llm.store import Store, StoreError, access_keys, usage
+from cameleer_llm.store.access_keys import Grants
+from cameleer_llm.store.allowances import Terms
+from cameleer_llm.store.usage import Totals
+
+log = logging.getLogger("cameleer")
+
+WRITE_EVERY_SECONDS = 0.5
+MAX_SERIES = 10_000
+"""Pairs of key and model. A client can name any number of models, so the rest count as "other"."""
+
+
+def over_limit(message: str, retry_after: float, status: int = 429) -> ModelError:
+    return ModelError(message, "limit", status=status, retry_after=max(math.ceil(retry_after), 1))
+
+
+class Account:
+    def __init__(self, store: Store, name: str, grants: Grants) -> None:
+        def rate(kind: str, limit: int | None) -> Allowance | None:
+            terms = Terms(f"{kind} {name}", limit or 0, lambda now: now + 60)
+            return Allowance(store, terms, must_survive_power_cuts=False) if limit else None
+
+        self.name, self.grants = name, grants
+        self.requests, self.tokens = rate("rpm", grants.rpm), rate("tpm", grants.tpm)
+        self.budget: Allowance | None = None
+        if grants.budget is not None:
+            terms = Terms(f"budget {name}", grants.budget, partial(end_of, grants.period))
+            self.budget = Allowance(store, terms, must_survive_power_cuts=True)
+        self.in_flight = 0
+
+    async def enter(self) -> None:
+        """Counts a request in, or raises. The caller then lowers `in_flight` when it ends."""
+        if self.grants.concurrency and self.in_flight >= self.grants.concurrency:
+            raise over_limit(f"This key may have {self.grants.concurrency} request(s) in flight at once.", 1)
+        self.in_flight += 1
+        try:
+            if (rate := self.requests) and not rate.take_now(1) and await rate.take(1, 1) is None:
+                raise over_limit(
+                    f"This key may make {rate.limit:,} request(s) a minute.", rate.ends_at - time.time()
+                )
+        except BaseException:
+            self.in_flight -= 1
+            raise
+
+    def out_of_budget(self, worst_case: float) -> ModelError:
+        assert self.budget
+        limit = f"budget of ${self.budget.limit:g}" + (
+            f" a {self.grants.period}" if self.budget.ends_at < NEVER else ""
+        )
+        if self.budget.reserved > worst_case / 1000:
+            return over_limit(
+                f"What is left of this key's {limit} is reserved for its requests in flight.", 1
+            )
+        message = (
+            f"This request could cost ${worst_case:.4g}, which is more than is left of this key's {limit}."
+        )
+        error = over_limit(message, min(self.budget.ends_at - time.time(), 86400))
+        error.kind = "budget"
+        return error
+
+
+class Books:
+    def __init__(self, store: Store) -> None:
+        self.accounts: dict[str, Account] = {"": Account(store, "", Grants())}
+        self._store = store
+        self._unwritten: defaultdict[tuple[str, str], Totals] = defaultdict(Totals)
+        self._written: defaultdict[tuple[str, str], Totals] = defaultdict(Totals)
+        self._writer: asyncio.Task[None] | None = None
+        self._closing = asyncio.Event()
+
+    def open_account(self, name: str, grants: Grants) -> Account:
+        """A key's grants never change, so its account is made once."""
+        if name not in self.accounts:
+            self.accounts[name] = Account(self._store, name, grants)
+            self._keep_writing()
+        return self.accounts[name]
+
+    async def find_account(self, name: str) -> Account:
+        """For a run that goes on in its caller's absence."""
+        key = await self._store.read(access_keys.find, name)
+        return self.open_account(name, key.granted if key else Grants())
+
+    def totals_of(self, key: str, model: str) -> Totals:
+        series = key, model
+        if series not in self._unwritten:
+            self._keep_writing()
+            if series not in self._written and len(self._written) + len(self._unwritten) >= MAX_SERIES:
+                series = key, "other"
+        return self._unwritten[series]
+
+    def since_start(self) -> dict[tuple[str, str], Totals]:
+        both: defaultdict[tuple[str, str], Totals] = defaultdict(Totals)
+        for series, totals in (*self._written.items(), *self._unwritten.items()):
+            both[series].add(totals)
+        return both
+
+    def _keep_writing(self) -> None:
+        if self._writer is None:
+            self._writer = asyncio.create_task(self._write_until_closed())
+
+    async def _write_until_closed(self) -> None:
+        backlog: defaultdict[tuple[str, str], Totals] = defaultdict(Totals)
+        is_last = False
+        while not is_last:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), WRITE_EVERY_SECONDS)
+            is_last = self._closing.is_set()
+            batch, self._unwritten = self._unwritten, defaultdict(Totals)
+            for series, totals in batch.items():
+                self._written[series].add(totals)
+                backlog[series].add(totals)
+            try:
+                if backlog:
+                    await self._store.run_unsynced(usage.add, backlog)
+                    backlog.clear()
+                for account in list(self.accounts.values()):
+                    for allowance in filter(None, (account.budget, account.requests, account.tokens)):
+                        await allowance.tidy(leaving=is_last)
+            except StoreError as error:
+                log.error("Usage cannot be written yet: %s", error)
+
+    async def close(self) -> None:
+        self._closing.set()
+        if self._writer:
+            await self._writer

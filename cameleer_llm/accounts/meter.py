@@ -1,0 +1,195 @@
+"""The policy next to the provider: it reserves each attempt's worst case, and settles it after."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from typing import Generic
+
+from cameleer_llm.accounts.books import Account, Books, over_limit
+from cameleer_llm.accounts.bounds import BYTES_IN_A_TYPICAL_TOKEN, Bounds, bounds_of, with_output_limit
+from cameleer_llm.core.errors import ModelError
+from cameleer_llm.core.reply import Reply, Result
+from cameleer_llm.core.request import Call, to_json
+from cameleer_llm.core.stream import C, Callee, R, Stream
+from cameleer_llm.core.usage import NO_USAGE, Rates, Usage, listed_rates
+from cameleer_llm.providers.target import Target
+from cameleer_llm.store import StoreError
+
+LARGEST_OUTPUT_TOKENS = 400_000
+"""More than any model writes when it is given no limit."""
+LEAST_OUTPUT_TOKENS = 16
+
+
+class Meter(Generic[C, R]):
+    def __init__(
+        self,
+        inner: Callee[C, R],
+        target: Target,
+        books: Books,
+        prices: Mapping[str, Rates],
+        counts_everyone: bool,
+    ) -> None:
+        self._inner, self._target, self.books, self._counts_everyone = inner, target, books, counts_everyone
+        self.label = target.label
+        self._own_rates = prices.get(target.label) or prices.get(target.model)
+        self._has_price_list = self._own_rates is not None or target.preset.prices is None
+        # Where the API needs a limit, one is sent even if no one asks for it.
+        self._default_limit = target.options.max_tokens or (
+            target.preset.default_max_tokens + (target.options.thinking_budget or 0)
+            if target.api == "anthropic"
+            else None
+        )
+        self._own_input = len(to_json([target.options.system_message, target.options.developer_message]))
+
+    async def open(self, request: C) -> Stream[R]:
+        if not request.scope and not self._counts_everyone:
+            return await self._inner.open(request)
+        if not self._has_price_list:  # Loading it would hold up every other request.
+            await asyncio.to_thread(self.rates, 0, None)
+            self._has_price_list = True
+        try:
+            account = self.books.accounts.get(request.scope) or await self.books.find_account(request.scope)
+        except StoreError as error:
+            raise self._refused(over_limit(f"The key's limits cannot be read. {error}", 1, 503)) from None
+        tab = _Tab(self, account, request)
+        try:
+            if account.budget or account.tokens:
+                request = await self._reserve(tab, request)
+        except BaseException as error:
+            tab.release(0, 0.0)
+            if isinstance(error, StoreError):
+                raise self._refused(over_limit("The store cannot record this call's cost.", 1, 503)) from None
+            raise self._refused(error) if isinstance(error, ModelError) else error from None
+        try:
+            stream = await self._inner.open(request)
+        except BaseException as error:
+            tab.failed(error)
+            raise
+        stream.served_by, stream.output_limit = self.label, tab.output_limit
+        if stream.result is None:
+            stream.when_cut(lambda: tab.estimate(stream.characters, has_failed=True))
+        stream.when_whole(tab.paid)
+        return stream
+
+    def _refused(self, error: ModelError) -> ModelError:
+        error.record_attempt(self.label)
+        return error
+
+    def rates(self, input_tokens: int, tier: str | None) -> Rates | None:
+        vendor = self._target.preset.prices
+        if self._own_rates is not None or vendor is None:
+            return self._own_rates
+        return listed_rates(vendor, self._target.model, tier, time.time(), input_tokens)
+
+    async def _reserve(self, tab: "_Tab", request: C) -> C:
+        account, bounds = tab.account, tab.bounds()
+        if rate := account.tokens:
+            likely = bounds.input_tokens // BYTES_IN_A_TYPICAL_TOKEN
+            if not rate.take_now(likely) and await rate.take(likely, likely) is None:
+                message = (
+                    f"This key may use {rate.limit:,} tokens a minute, and this request has about {likely:,}."
+                )
+                raise over_limit(message, rate.ends_at - time.time())
+            tab.tokens = likely, rate.ends_at
+        if (budget := account.budget) is None:
+            return request
+        input_tokens = bounds.input_tokens + self._own_input
+        if (rates := self.rates(input_tokens, bounds.service_tier)) is None:
+            raise over_limit(
+                f"{self.label} has no known price, so a key with a budget cannot use it.", 0, 403
+            )
+        if bounds.unbounded_by:
+            raise over_limit(
+                f"With {bounds.unbounded_by} the cost has no bound, so a key with a budget cannot use it.",
+                0,
+                403,
+            )
+        dearest_input = max(rates.input, rates.cache_write or 0.0, rates.cache_write_1h or 0.0)
+        fixed, per_token = (
+            input_tokens * dearest_input / 1e6 + rates.per_request,
+            bounds.choices * rates.output / 1e6,
+        )
+        asked = bounds.output_tokens
+        worst = fixed + per_token * (
+            asked if asked is not None else self._default_limit or LARGEST_OUTPUT_TOKENS
+        )
+        if budget.take_now(worst):
+            tab.dollars = worst, budget.ends_at
+            return request
+        least = worst if asked is not None else min(worst, fixed + per_token * LEAST_OUTPUT_TOKENS)
+        if (got := await budget.take(worst, least)) is None:
+            raise account.out_of_budget(least)
+        if got < worst:
+            # Never more than the model is sure to accept as a limit.
+            tab.output_limit = min(int((got - fixed) / per_token), self._target.preset.default_max_tokens)
+            needed = fixed + per_token * tab.output_limit
+            budget.settle(got - needed, 0.0, budget.ends_at)
+            request, got = with_output_limit(request, tab.output_limit), needed
+        tab.dollars = got, budget.ends_at
+        return request
+
+
+class _Tab:
+    """One attempt's reservations, each with the end of the period that it was made in."""
+
+    __slots__ = ("_bounds", "_meter", "_request", "account", "dollars", "output_limit", "tokens")
+
+    def __init__(self, meter: "Meter[C, R]", account: Account, request: Call) -> None:
+        self._meter, self.account, self._request = meter, account, request
+        self._bounds: Bounds | None = None
+        self.dollars: tuple[float, float] | None = None
+        self.tokens: tuple[float, float] | None = None
+        self.output_limit: int | None = None
+
+    def bounds(self) -> Bounds:
+        self._bounds = self._bounds or bounds_of(self._request)
+        return self._bounds
+
+    def paid(self, result: Result) -> None:
+        if result.usage != NO_USAGE:
+            self._charge(result.usage, result.cost, has_failed=False, is_estimate=False)
+            return
+        written = len(to_json(list(result.message.parts))) if isinstance(result, Reply) else 0
+        result.usage_is_estimated = True
+        result.usage, result.charged = self.estimate(written, has_failed=False)
+
+    def failed(self, error: BaseException) -> None:
+        if isinstance(error, ModelError) and (
+            error.usage != NO_USAGE or error.kind not in ("timeout", "bad_reply")
+        ):
+            self._charge(error.usage, error.cost, has_failed=True, is_estimate=False)
+        else:  # The provider may well have read the prompt, and will charge for it.
+            self.estimate(0, has_failed=True)
+
+    def estimate(self, characters: int, *, has_failed: bool) -> tuple[Usage, float | None]:
+        usage = Usage(
+            self.bounds().input_tokens // BYTES_IN_A_TYPICAL_TOKEN, -(-characters // BYTES_IN_A_TYPICAL_TOKEN)
+        )
+        return usage, self._charge(usage, None, has_failed=has_failed, is_estimate=True)
+
+    def _charge(
+        self, usage: Usage, cost: float | None, *, has_failed: bool, is_estimate: bool
+    ) -> float | None:
+        if cost is None:
+            rates = self._meter.rates(usage.input_tokens, None)
+            cost = 0.0 if usage == NO_USAGE else rates.cost(usage) if rates else None
+        if is_estimate and cost and self.dollars:
+            cost = min(cost, self.dollars[0])
+        self.release(usage.input_tokens + usage.output_tokens, cost or 0.0)
+        totals = self._meter.books.totals_of(self.account.name, self._meter.label)
+        totals.calls += 1
+        totals.failures += has_failed
+        totals.input_tokens += usage.input_tokens
+        totals.output_tokens += usage.output_tokens
+        totals.cache_read_tokens += usage.cache_read_tokens
+        totals.cache_write_tokens += usage.cache_write_tokens
+        totals.cost += cost or 0.0
+        totals.estimated += is_estimate
+        totals.unpriced += cost is None
+        return cost
+
+    def release(self, tokens: int, cost: float) -> None:
+        if self.dollars and self.account.budget:
+            self.account.budget.settle(self.dollars[0], cost, self.dollars[1])
+        if self.tokens and self.account.tokens:
+            self.account.tokens.settle(self.tokens[0], tokens, self.tokens[1])

@@ -1,0 +1,35 @@
+import time
+from typing import Annotated
+
+import msgspec
+import typer
+
+from cameleer_llm.cli.common import AsJson, ConfigFile, StoreUrl
+from cameleer_llm.cli.output import print_json, print_table
+from cameleer_llm.cli.storage import rows
+from cameleer_llm.core.options import parse_duration
+from cameleer_llm.store import usage as stored_usage
+
+
+def usage(
+    key: Annotated[str | None, typer.Option(metavar="NAME", help="Only this key's.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="AGE", help="Such as 24h or 30d, to the hour.")] = None,
+    store: StoreUrl = None,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show tokens and cost for each key and model."""
+    start = time.time() - parse_duration(since, in_uri=False) if since else 0
+    found = rows(store, config, lambda tx: list(stored_usage.summed(tx, start, key).items()))
+    listed = [
+        {"key": name, "model": model, **msgspec.structs.asdict(totals)} for (name, model), totals in found
+    ]
+    if as_json:
+        print_json(listed)
+        return
+    for row in listed:
+        doubts = [f"{row[name]} {name}" for name in ("estimated", "unpriced") if row[name]]
+        row.update(key=row["key"] or "(none)", input=row["input_tokens"], output=row["output_tokens"])
+        row["cost"] = f"${row['cost']:.4f}" + (f" ({', '.join(doubts)})" if doubts else "")
+    columns = "key", "model", "calls", "failures", "hits", "input", "output", "cost"
+    print_table(listed, *columns, if_empty="There is no usage.")

@@ -1,0 +1,24 @@
+"""What a running engine adds to its models: their calls are charged to the key that asked."""
+
+import os
+
+from cameleer_llm.accounts.books import Books
+from cameleer_llm.accounts.meter import Meter
+from cameleer_llm.engine.lifecycle import Engine
+from cameleer_llm.model.pipeline import Host
+
+
+class Hosting:
+    def __init__(self, engine: Engine) -> None:
+        self.books = Books(engine.store)
+        self.via = f"1.1 cameleer-{os.urandom(6).hex()}"
+        """Sent with every call, so that one that comes back to this server is known."""
+        self._prices = engine.config.prices
+        engine.on_stop(self.books.close)
+
+    def host(self, *, counts_everyone: bool) -> Host:
+        """A route that is called with no key is not counted, and so needs no store."""
+        return Host(
+            {"Via": self.via},
+            lambda provider, target: Meter(provider, target, self.books, self._prices, counts_everyone),
+        )
