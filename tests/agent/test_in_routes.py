@@ -256,6 +256,14 @@ async def test_over_http_idempotency_key_names_the_callers_run(shop):
     )
 
 
+async def test_a_caller_with_no_key_cannot_take_the_name_of_a_keys_run(shop):
+    runtime = shop.runtime(REST, shop.refund(), route("direct:ask", shop.agent()))
+    async with serve(runtime) as client:
+        await client.post("/ask", data="Go", headers={"Idempotency-Key": "team:k1"})
+        names = await runtime.engine.store.run(lambda tx: tx.rows("SELECT id FROM runs"))
+    assert names == [(":team:k1",)]
+
+
 async def test_a_disconnect_never_cancels_a_started_effect_or_its_run(shop, sim):
     routes = (
         REST,

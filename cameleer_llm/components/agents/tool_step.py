@@ -128,6 +128,8 @@ class ToolStep:
                 raise RouteError("CamelExchangeException", "The agent's runId is empty.", status=400)
         elif unit.request_key:
             name = unit.request_key + ("" if place == ".1" else place)
+            if ":" in name and not unit.caller:
+                return f":{name}"  # Or a caller with no key could take the name of a key's run.
         else:
             return None
         return f"{unit.caller}:{name}" if unit.caller else name

@@ -1,0 +1,135 @@
+import asyncio
+from collections import Counter
+
+import pytest
+
+from cameleer_llm.testing import Answer
+from tests.gateway.keyed import cli, configure, endpoint, key, serving, serving_in_a_process, usage
+from tests.gateway.sdks import FORMATS
+
+
+@pytest.fixture(autouse=True)
+def models(sim):
+    sim.default = Answer("Hello", input_tokens=10, output_tokens=300)
+    configure(f'm = "{endpoint(sim)}"\nunpriced = "{endpoint(sim, "no-such-price")}"')
+
+
+def asking(number):
+    return [{"role": "user", "content": f"Question {number}"}]
+
+
+async def race(gateways, headers):
+    calls = [
+        gateways[n % len(gateways)].post("chat", headers, max_tokens=300, messages=asking(n))
+        for n in range(20)
+    ]
+    return Counter(response.status for response in await asyncio.gather(*calls))
+
+
+async def test_twenty_calls_of_thirty_cents_cannot_overrun_a_dollar(sim):
+    sim.default = Answer("Hello", output_tokens=300, delay=0.2)
+    headers = await key("team", "--budget", "1")
+    async with serving() as gateway:
+        assert await race([gateway], headers) == {200: 3, 429: 17}
+    [row] = await usage()
+    assert (row["key"], row["calls"], row["cost"]) == ("team", 3, pytest.approx(0.9))
+    async with serving() as restarted:
+        assert await race([restarted], headers) == {429: 20}
+    assert len(sim.requests) == 3
+
+
+async def test_two_processes_share_one_budget(sim):
+    sim.default = Answer("Hello", output_tokens=300, delay=0.2)
+    headers = await key("team", "--budget", "1")
+    async with serving_in_a_process() as one, serving_in_a_process() as other:
+        statuses = await race([one, other], headers)
+    assert statuses.keys() == {200, 429}
+    assert statuses[200] == len(sim.requests) <= 3
+
+
+async def test_a_call_with_no_limit_gets_one_that_the_budget_can_pay(sim):
+    headers = await key("team", "--budget", "0.5")
+    async with serving() as gateway:
+        response = await gateway.post("chat", headers)
+    sent = sim.requests[0].body
+    assert int(response.headers["x-cameleer-max-tokens"]) == 500
+    assert sent.get("max_tokens", sent.get("max_completion_tokens")) == 500
+
+
+async def test_what_a_call_did_not_use_is_given_back(sim):
+    sim.default = Answer("Hello", output_tokens=10)
+    headers = await key("team", "--budget", "1")
+    async with serving() as gateway:
+        assert {(await gateway.post("chat", headers, max_tokens=800)).status for _ in range(10)} == {200}
+
+
+async def test_a_budget_refuses_a_model_with_no_price(sim):
+    headers = await key("team", "--budget", "1")
+    async with serving() as gateway:
+        response = await gateway.post("chat", headers, model="unpriced")
+    assert (response.status, len(sim.requests)) == (403, 0)
+    assert b"no known price" in response.raw
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"), [("--rpm=2", [200, 200, 429]), ("--tpm=200", [200, 429, 429])]
+)
+async def test_rates(limit, expected):
+    headers = await key("team", limit)
+    async with serving() as gateway:
+        responses = [await gateway.post("chat", headers) for _ in expected]
+    assert [response.status for response in responses] == expected
+    assert 1 <= int(responses[-1].headers["retry-after"]) <= 60
+
+
+async def test_concurrency(sim):
+    sim.default = Answer("Hello", delay=0.5)
+    headers = await key("team", "--concurrency", "2")
+    async with serving() as gateway:
+        assert await race([gateway], headers) == {200: 2, 429: 18}
+        assert (await gateway.post("chat", headers)).status == 200
+
+
+@pytest.mark.parametrize("form", FORMATS)
+async def test_a_key_is_needed_reaches_its_models_alone_and_stays_here(sim, form):
+    headers = await key("team", "--models", "m")
+    async with serving() as gateway:
+        assert (await gateway.post(form)).status == 401
+        assert (await gateway.post(form, {"x-api-key": "cml_wrong"})).status == 401
+        assert (await gateway.post(form, headers, model="unpriced")).status == 403
+        assert (await gateway.post(form, headers, model="nope")).status == 404
+        assert (await gateway.post(form, headers)).status == 200
+        listing = await (await gateway.http.get("/v1/models", headers=headers)).json()
+    assert [model["id"] for model in listing["data"]] == ["m"]
+    [request] = sim.requests
+    assert "cml_" not in str(dict(request.headers))
+
+
+async def test_a_revoked_key_is_refused():
+    headers = await key("team")
+    async with serving() as gateway, asyncio.timeout(5):
+        assert (await gateway.post("chat", headers)).status == 200
+        await cli("keys", "revoke", "team")
+        while (status := (await gateway.post("chat", headers)).status) == 200:
+            await asyncio.sleep(0.05)
+    assert status == 401
+
+
+async def test_keys_do_not_share_a_cache(sim):
+    configure(f'm = "{endpoint(sim, responseCache="exact")}"')
+    one, other = await key("one"), await key("other")
+    async with serving() as gateway:
+        responses = [await gateway.post("chat", headers) for headers in (one, one, other)]
+    assert [response.headers["x-cameleer-cache"] for response in responses] == ["miss", "hit", "miss"]
+    assert [(row["key"], row["calls"], row["hits"]) for row in await usage()] == [
+        ("one", 1, 1),
+        ("other", 1, 0),
+    ]
+
+
+async def test_metrics_need_an_admin():
+    team, admin = await key("team"), await key("root", "--admin")
+    async with serving() as gateway:
+        await gateway.post("chat", team)
+        assert (await gateway.http.get("/metrics", headers=team)).status == 403
+        assert 'key="team"' in await (await gateway.http.get("/metrics", headers=admin)).text()
