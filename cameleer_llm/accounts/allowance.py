@@ -41,10 +41,10 @@ class Allowance:
     async def take(self, most: float, least: float) -> float | None:
         """As much as there is, between these. None if there is less."""
         async with self._refilling:
-            if self.take_now(most):
-                return most
-            if time.time() >= min(self._empty_until, self.ends_at):
-                await asyncio.shield(self._refill(most))  # What the store has handed over must not be lost.
+            has_more = time.time() >= min(self._empty_until, self.ends_at)
+            # Others may use up a new slice before this task runs again, so only the store can say no.
+            while has_more and (most > self._in_hand or time.time() >= self.ends_at):
+                has_more = await asyncio.shield(self._refill(most))  # What it hands over must not be lost.
             amount = min(most, self._in_hand)
             if amount < least:
                 return None
@@ -53,7 +53,8 @@ class Allowance:
             self._was_used = True
             return amount
 
-    async def _refill(self, most: float) -> None:
+    async def _refill(self, most: float) -> bool:
+        """Whether the store had all that was needed."""
         need = most - (self._in_hand if time.time() < self.ends_at else 0.0)
         # The faster slices run out, the larger they get.
         self._surplus = max(2 * self._surplus, FIRST_SURPLUS_NEEDS * most)
@@ -61,6 +62,7 @@ class Allowance:
         self._in_hand = got.amount + (self._in_hand if got.ends_at == self.ends_at else 0.0)
         self.ends_at, self._is_tight = got.ends_at, got.is_tight
         self._empty_until = time.time() + EMPTY_SECONDS if got.amount < need else 0.0
+        return got.amount >= need
 
     def settle(self, reserved: float, used: float, period_end: float) -> None:
         self.reserved -= reserved
