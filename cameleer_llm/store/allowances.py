@@ -51,8 +51,3 @@ def take(tx: Transaction, terms: Terms, need: float, surplus: float) -> Slice:
 
 def give_back(tx: Transaction, name: str, ends_at: float, amount: float) -> None:
     tx.change("UPDATE allowances SET taken = taken - ? WHERE name = ? AND ends_at = ?", amount, name, ends_at)
-
-
-def taken(tx: Transaction, name: str) -> float:
-    row = AllowanceRow.first(tx, "name = ? AND ends_at > ?", name, tx.now)
-    return row.taken if row else 0.0

@@ -117,15 +117,16 @@ class Gateway:
         request, entry = asked.request, self._entry(visit, asked.model)
         request.scope, request.allowed_models = visit.caller.name, visit.caller.grants.models
         stream = await entry.chat.open(request)
-        if stream.source != "provider":
-            self._count_hit(visit, stream)
+        self._count_if_hit(visit, stream)
         if request.stream:
             await self._stream(visit, asked, stream)
         else:
             reply = stream.result or await stream.whole()
             await visit.reply(200, asked.whole(reply), facts_of(stream, asked.dropped, reply))
 
-    def _count_hit(self, visit: Visit, stream: Stream[R]) -> None:
+    def _count_if_hit(self, visit: Visit, stream: Stream[R]) -> None:
+        if stream.source == "provider":
+            return
         result = stream.result
         served_by = stream.served_by or (f"{result.provider}/{result.model}" if result else visit.model)
         self._books.totals_of(visit.caller.name, served_by).hits += 1
@@ -160,8 +161,7 @@ class Gateway:
         request.scope, request.allowed_models = visit.caller.name, visit.caller.grants.models
         stream = await entry.embeddings.open(request)
         result = await stream.whole()
-        if stream.source != "provider":
-            self._count_hit(visit, stream)
+        self._count_if_hit(visit, stream)
         await visit.reply(200, asked.whole(result), facts_of(stream, dropped, result))
 
     async def _count_tokens(self, visit: Visit, body: bytes) -> None:
