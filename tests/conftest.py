@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from cameleer_llm.testing import Simulator
+from tests.servers import Postgres, Redis
 
 # No test may look for cloud credentials on the network.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
@@ -34,3 +35,23 @@ def no_ambient_settings(monkeypatch):
 def sim():
     with Simulator() as simulator:
         yield simulator
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """A running server, whose `url` names an empty database."""
+    postgres_server.new_database()
+    return postgres_server
+
+
+@pytest.fixture
+def redis_server():
+    """An empty server. `restart("--maxmemory", "10mb")` gives it other settings."""
+    with Redis() as server:
+        yield server
