@@ -1,83 +1,186 @@
-"""A worker's share of one budget or rate, which it leases from the store in slices."""
+"""A worker's share of one budget, rate or concurrency limit, which it leases from the store in slices."""
 
 import asyncio
+import os
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
-from cameleer_llm.store import Store, allowances
+from cameleer_llm.store import Store, StoreError, allowances
 from cameleer_llm.store.access_keys import Period
-from cameleer_llm.store.allowances import Terms
+from cameleer_llm.store.allowances import Holding, Terms, Want
 
 NEVER = 1e18
 FIRST_SURPLUS_NEEDS = 20
-# Refusals are remembered this long, so that a caller who keeps asking does not keep the store busy.
-EMPTY_SECONDS = 0.1
+# A refusal or a failure is remembered this long, so that callers who keep asking do not keep the store busy.
+REFUSAL_SECONDS = 0.1
+# What others may need is kept this long for the worker's own next call. They wait a little longer than that.
+GIVE_BACK_SECONDS = 0.02
+_ROUNDING = 1e-9
+
+
+class Reservation(NamedTuple):
+    amount: float
+    returnable: float
+    """The part that its call cannot have used, if the worker dies under it."""
+    period: float
 
 
 class Allowance:
-    def __init__(self, store: Store, terms: Terms, *, must_survive_power_cuts: bool) -> None:
+    def __init__(self, store: Store, terms: Terms, *, must_survive_power_cuts: bool = False) -> None:
         self.limit = terms.limit
-        self.ends_at = 0.0
         self.reserved = 0.0
         """By calls in flight, which may give some back."""
-        self._terms, self._store = terms, store
-        self._write = store.run if must_survive_power_cuts else store.run_unsynced
-        self._in_hand = 0.0
-        self._surplus = 0.0
-        self._is_tight = False
+        self.held_by_others = 0.0
+        """Unspent, when the store was last asked."""
+        self.ends_at = 0.0
+        """By this machine's clock. `_period` is the same moment by the store's."""
+        self._terms, self._store, self._is_durable = terms, store, must_survive_power_cuts
+        self._holder = os.urandom(8).hex()
+        self._period = self._taken = self._in_hand = 0.0
+        self._returnable = 0.0
+        self._promised = 0.0
+        """What the store gives to others if this worker dies. Never more than `_in_hand + _returnable`."""
+        self._want = Want()
+        self._may_keep = 0.0
         self._was_used = False
-        self._empty_until = 0.0
-        self._refilling = asyncio.Lock()
+        self._reported_unspent = self._reported_at = self._refusing_until = 0.0
+        self._failure: StoreError | None = None
+        self._trading = asyncio.Lock()
+        self._giving_back: asyncio.Task[None] | None = None
 
-    def take_now(self, amount: float) -> bool:
+    def take_now(self, amount: float, returnable: float = 0.0) -> Reservation | None:
         """The usual path: there is enough in hand."""
-        if amount > self._in_hand or time.time() >= self.ends_at:
-            return False
-        self._in_hand -= amount
+        after = self._in_hand - amount
+        unpromised = after + self._returnable + returnable - self._promised
+        if after < -_ROUNDING or unpromised < -_ROUNDING or time.time() >= self.ends_at:
+            return None
+        self._in_hand = after
         self.reserved += amount
+        self._returnable += returnable
         self._was_used = True
-        return True
+        return Reservation(amount, returnable, self._period)
 
-    async def take(self, most: float, least: float) -> float | None:
-        """As much as there is, between these. None if there is less."""
-        async with self._refilling:
-            has_more = time.time() >= min(self._empty_until, self.ends_at)
+    async def take(
+        self, amount: float, returnable: float = 0.0, or_between: tuple[float, float] | None = None
+    ) -> Reservation | None:
+        """Asks the store. If there is too little, as much as there is `or_between` those, or else None."""
+
+        def undo(taking: asyncio.Task[Reservation | None]) -> None:
+            if not taking.cancelled() and not taking.exception() and (got := taking.result()):
+                self.settle(got, 0.0)
+
+        # A trade runs to its end even if the caller goes, so that trades reach the store in order.
+        taking = asyncio.create_task(self._take(amount, returnable, or_between))
+        try:
+            return await asyncio.shield(taking)
+        except asyncio.CancelledError:
+            taking.add_done_callback(undo)
+            raise
+
+    async def _take(
+        self, amount: float, returnable: float, or_between: tuple[float, float] | None
+    ) -> Reservation | None:
+        async with self._trading:
+            has_waited = False
             # Others may use up a new slice before this task runs again, so only the store can say no.
-            while has_more and (most > self._in_hand or time.time() >= self.ends_at):
-                has_more = await asyncio.shield(self._refill(most))  # What it hands over must not be lost.
-            amount = min(most, self._in_hand)
-            if amount < least:
-                return None
-            self._in_hand -= amount
-            self.reserved += amount
-            self._was_used = True
-            return amount
+            while (got := self.take_now(amount, returnable)) is None:
+                if time.time() < self._refusing_until:
+                    if self._failure:
+                        raise StoreError(str(self._failure))
+                    if self._in_hand < amount:
+                        break
+                if await self._refill(amount, returnable):
+                    continue
+                if self.held_by_others and not has_waited:
+                    has_waited = True
+                    await asyncio.sleep(3 * GIVE_BACK_SECONDS)
+                else:
+                    self._refusing_until = min(time.time() + REFUSAL_SECONDS, self.ends_at)
+            while got is None and or_between and self._in_hand >= or_between[0]:
+                if (got := self.take_now(min(self._in_hand, or_between[1]))) is None:
+                    await self._trade(Want())  # Takes back the promise not to spend it.
+        self._give_back_soon()
+        return got
 
-    async def _refill(self, most: float) -> bool:
-        """Whether the store had all that was needed."""
-        need = most - (self._in_hand if time.time() < self.ends_at else 0.0)
-        # The faster slices run out, the larger they get.
-        self._surplus = max(2 * self._surplus, FIRST_SURPLUS_NEEDS * most)
-        got = await self._write(allowances.take, self._terms, need, self._surplus)
-        self._in_hand = got.amount + (self._in_hand if got.ends_at == self.ends_at else 0.0)
-        self.ends_at, self._is_tight = got.ends_at, got.is_tight
-        self._empty_until = time.time() + EMPTY_SECONDS if got.amount < need else 0.0
-        return got.amount >= need
-
-    def settle(self, reserved: float, used: float, period_end: float) -> None:
-        self.reserved -= reserved
-        if period_end == self.ends_at:  # A call belongs to the period in which it began.
-            self._in_hand += reserved - used
+    def settle(self, reservation: Reservation, used: float) -> None:
+        if reservation.period == self._period:
+            self.reserved -= reservation.amount
+            self._returnable -= reservation.returnable
+            self._in_hand += reservation.amount - used
+        else:  # A call belongs to the period in which it began, as far as it was reserved there.
+            self._in_hand -= max(used - reservation.amount, 0.0)
+        if self._in_hand > 2 * self._may_keep:
+            self._give_back_soon()
 
     async def tidy(self, *, leaving: bool = False) -> None:
-        """Gives back what other workers could use, and records what was used beyond a reservation."""
-        was_used, self._was_used = self._was_used, False
-        self._surplus /= 4
-        if self._in_hand < 0 or (self._in_hand and (leaving or self._is_tight or not was_used)):
-            async with self._refilling:
-                amount, self._in_hand = self._in_hand, 0.0
-                await self._store.run_unsynced(allowances.give_back, self._terms.name, self.ends_at, amount)
-                self._empty_until = 0.0
+        """Renews the lease, gives back what lies idle, and records what was used beyond a reservation."""
+        is_idle, self._was_used = leaving or not self._was_used, False
+        self._want = self._want._replace(surplus=self._want.surplus / 4)
+        is_due = time.time() > self._reported_at + allowances.LEASE_SECONDS / 4
+        holds = self._in_hand > _ROUNDING or self._reported_unspent > _ROUNDING
+        is_done = is_idle and (self._in_hand > _ROUNDING or self.reserved < _ROUNDING)
+        if self._failure or self._in_hand < -_ROUNDING or (holds and (is_due or is_done)):
+            await self._keep_only(0.0 if is_idle else 2 * self._may_keep)
+        if leaving and self._giving_back:
+            self._giving_back.cancel()
+        if leaving and self._period and self.reserved < _ROUNDING:
+            await self._store.run_unsynced(allowances.forget, self._holder)
+
+    def _give_back_soon(self) -> None:
+        async def give_back() -> None:
+            await asyncio.sleep(GIVE_BACK_SECONDS)
+            self._giving_back = None
+            if self._in_hand > 2 * self._may_keep + _ROUNDING and not self._failure:
+                with suppress(StoreError):  # The next tidying tries again, and reports it.
+                    await self._keep_only(self._may_keep)
+
+        if self._giving_back is None:
+            self._giving_back = asyncio.create_task(give_back())
+
+    async def _keep_only(self, most: float) -> None:
+        async with self._trading:
+            kept = min(max(self._in_hand, 0.0), most)
+            if time.time() < self.ends_at:  # Else what is owed is for the next period.
+                self._taken -= self._in_hand - kept
+                self._in_hand = kept
+            await self._trade(Want(returnable_share=self._want.returnable_share))
+
+    async def _refill(self, most: float, returnable: float) -> bool:
+        """Whether the store had all that was needed."""
+        need = max(most - (self._in_hand if time.time() < self.ends_at else min(self._in_hand, 0.0)), 0.0)
+        # The faster slices run out, the larger they get.
+        surplus = min(max(2 * self._want.surplus, FIRST_SURPLUS_NEEDS * most), self.limit)
+        self._want = Want(need, surplus, returnable / most if most else 0.0)
+        return await self._trade(self._want) >= need - _ROUNDING
+
+    async def _trade(self, want: Want) -> float:
+        in_hand = max(self._in_hand, 0.0)
+        promised = self._returnable + in_hand * want.returnable_share
+        self._promised = max(self._promised, promised)  # Calls go on meanwhile, and either may be what holds.
+        mine = Holding(
+            self._holder, self._terms.name, self._period, self._taken, in_hand + self.reserved, promised
+        )
+        write = self._store.run if self._is_durable else self._store.run_unsynced
+        began = time.time()
+        try:
+            got = await write(allowances.trade, self._terms, mine, in_hand, want)
+        except StoreError as error:
+            self._failure, self._refusing_until = error, time.time() + REFUSAL_SECONDS
+            raise
+        if got.ends_at != self._period:
+            self._in_hand = min(self._in_hand, 0.0)
+            self._taken = self.reserved = self._returnable = promised = mine.unspent = 0.0
+        self._period, self.ends_at = got.ends_at, began + got.seconds_left
+        self._taken += got.amount
+        self._in_hand += got.amount
+        self._promised = promised + got.amount * want.returnable_share
+        if want.need or not got.may_keep:
+            self._may_keep = got.may_keep
+        self._reported_unspent, self._reported_at = mine.unspent + got.amount, began
+        self.held_by_others, self._failure = got.held_by_others, None
+        return got.amount
 
 
 def end_of(period: Period, now: float) -> float:

@@ -5,14 +5,15 @@ import logging
 import math
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from cameleer_llm.accounts.allowance import NEVER, Allowance, end_of
+from cameleer_llm.accounts.allowance import NEVER, Allowance, Reservation, end_of
 from cameleer_llm.core.errors import ModelError
 from cameleer_llm.store import Store, StoreError, access_keys, usage
 from cameleer_llm.store.access_keys import Grants
-from cameleer_llm.store.allowances import Terms
+from cameleer_llm.store.allowances import Terms, budget_name
 from cameleer_llm.store.usage import Totals
 
 log = logging.getLogger("cameleer")
@@ -28,38 +29,46 @@ def over_limit(message: str, retry_after: float, status: int = 429) -> ModelErro
 
 class Account:
     def __init__(self, store: Store, name: str, grants: Grants) -> None:
-        def rate(kind: str, limit: int | None) -> Allowance | None:
-            terms = Terms(f"{kind} {name}", limit or 0, lambda now: now + 60)
-            return Allowance(store, terms, must_survive_power_cuts=False) if limit else None
+        def allowance(kind: str, limit: int | None, period_end: Callable[[float], float]) -> Allowance | None:
+            return Allowance(store, Terms(f"{kind} {name}", limit, period_end)) if limit else None
 
         self.name, self.grants = name, grants
-        self.requests, self.tokens = rate("rpm", grants.rpm), rate("tpm", grants.tpm)
+        self.requests = allowance("rpm", grants.rpm, lambda now: now + 60)
+        self.tokens = allowance("tpm", grants.tpm, lambda now: now + 60)
+        self.slots = allowance("concurrency", grants.concurrency, lambda now: NEVER)
         self.budget: Allowance | None = None
         if grants.budget is not None:
-            terms = Terms(f"budget {name}", grants.budget, partial(end_of, grants.period))
+            terms = Terms(budget_name(name), grants.budget, partial(end_of, grants.period))
             self.budget = Allowance(store, terms, must_survive_power_cuts=True)
         self.in_flight = 0
 
-    async def enter(self) -> None:
-        """Counts a request in, or raises. The caller then lowers `in_flight` when it ends."""
-        if self.grants.concurrency and self.in_flight >= self.grants.concurrency:
-            raise over_limit(f"This key may have {self.grants.concurrency} request(s) in flight at once.", 1)
+    async def enter(self) -> Reservation | None:
+        """Counts a request in, or raises. When it ends, give the result to `leave`."""
+        slot = None
+        if (slots := self.slots) and not (slot := slots.take_now(1, 1) or await slots.take(1, 1)):
+            raise over_limit(f"This key may have {slots.limit:,} request(s) in flight at once.", 1)
         self.in_flight += 1
         try:
-            if (rate := self.requests) and not rate.take_now(1) and await rate.take(1, 1) is None:
+            if (rate := self.requests) and not rate.take_now(1) and not await rate.take(1):
                 raise over_limit(
                     f"This key may make {rate.limit:,} request(s) a minute.", rate.ends_at - time.time()
                 )
         except BaseException:
-            self.in_flight -= 1
+            self.leave(slot)
             raise
+        return slot
+
+    def leave(self, slot: Reservation | None) -> None:
+        self.in_flight -= 1
+        if slot and self.slots:
+            self.slots.settle(slot, 0)
 
     def out_of_budget(self, worst_case: float) -> ModelError:
         assert self.budget
         limit = f"budget of ${self.budget.limit:g}" + (
             f" a {self.grants.period}" if self.budget.ends_at < NEVER else ""
         )
-        if self.budget.reserved > worst_case / 1000:
+        if self.budget.reserved + self.budget.held_by_others > worst_case / 1000:
             return over_limit(
                 f"What is left of this key's {limit} is reserved for its requests in flight.", 1
             )
@@ -112,7 +121,7 @@ class Books:
 
     async def _write_until_closed(self) -> None:
         backlog: defaultdict[tuple[str, str], Totals] = defaultdict(Totals)
-        is_last = False
+        is_last = has_failed = False
         while not is_last:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), WRITE_EVERY_SECONDS)
@@ -126,10 +135,15 @@ class Books:
                     await self._store.run_unsynced(usage.add, backlog)
                     backlog.clear()
                 for account in list(self.accounts.values()):
-                    for allowance in filter(None, (account.budget, account.requests, account.tokens)):
+                    for allowance in filter(
+                        None, (account.budget, account.requests, account.tokens, account.slots)
+                    ):
                         await allowance.tidy(leaving=is_last)
+                has_failed = False
             except StoreError as error:
-                log.error("Usage cannot be written yet: %s", error)
+                if is_last or not has_failed:
+                    log.error("Usage cannot be written%s: %s", "" if is_last else " yet", error)
+                has_failed = True
 
     async def close(self) -> None:
         self._closing.set()

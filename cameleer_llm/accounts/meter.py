@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Generic
 
+from cameleer_llm.accounts.allowance import Reservation
 from cameleer_llm.accounts.books import Account, Books, over_limit
 from cameleer_llm.accounts.bounds import BYTES_IN_A_TYPICAL_TOKEN, Bounds, bounds_of, with_output_limit
 from cameleer_llm.core.errors import ModelError
@@ -18,6 +19,8 @@ from cameleer_llm.store import StoreError
 LARGEST_OUTPUT_TOKENS = 400_000
 """More than any model writes when it is given no limit."""
 LEAST_OUTPUT_TOKENS = 16
+LOST_CALL_OUTPUT_TOKENS = 32_000
+"""What such a call is taken to have written, if its worker dies under it."""
 
 
 class Meter(Generic[C, R]):
@@ -85,12 +88,12 @@ class Meter(Generic[C, R]):
         account, bounds = tab.account, tab.bounds()
         if rate := account.tokens:
             likely = bounds.input_tokens // BYTES_IN_A_TYPICAL_TOKEN
-            if not rate.take_now(likely) and await rate.take(likely, likely) is None:
+            tab.tokens = rate.take_now(likely) or await rate.take(likely)
+            if tab.tokens is None:
                 message = (
                     f"This key may use {rate.limit:,} tokens a minute, and this request has about {likely:,}."
                 )
                 raise over_limit(message, rate.ends_at - time.time())
-            tab.tokens = likely, rate.ends_at
         if (budget := account.budget) is None:
             return request
         input_tokens = bounds.input_tokens + self._own_input
@@ -110,35 +113,35 @@ class Meter(Generic[C, R]):
             bounds.choices * rates.output / 1e6,
         )
         asked = bounds.output_tokens
-        worst = fixed + per_token * (
-            asked if asked is not None else self._default_limit or LARGEST_OUTPUT_TOKENS
-        )
-        if budget.take_now(worst):
-            tab.dollars = worst, budget.ends_at
+        most = asked if asked is not None else self._default_limit or LARGEST_OUTPUT_TOKENS
+        worst = fixed + per_token * most
+        returnable = per_token * (most - LOST_CALL_OUTPUT_TOKENS) if most == LARGEST_OUTPUT_TOKENS else 0.0
+        if got := budget.take_now(worst, returnable):
+            tab.dollars = got
             return request
-        least = worst if asked is not None else min(worst, fixed + per_token * LEAST_OUTPUT_TOKENS)
-        if (got := await budget.take(worst, least)) is None:
+        least, affordable = worst, None
+        if asked is None and per_token:  # Never more than the model is sure to accept as a limit.
+            least = min(worst, fixed + per_token * LEAST_OUTPUT_TOKENS)
+            affordable = least, min(worst, fixed + per_token * self._target.preset.default_max_tokens)
+        tab.dollars = got = await budget.take(worst, returnable, affordable)
+        if got is None:
             raise account.out_of_budget(least)
-        if got < worst:
-            # Never more than the model is sure to accept as a limit.
-            tab.output_limit = min(int((got - fixed) / per_token), self._target.preset.default_max_tokens)
-            needed = fixed + per_token * tab.output_limit
-            budget.settle(got - needed, 0.0, budget.ends_at)
-            request, got = with_output_limit(request, tab.output_limit), needed
-        tab.dollars = got, budget.ends_at
+        if got.amount < worst:
+            tab.output_limit = int((got.amount - fixed) / per_token + 1e-6)
+            request = with_output_limit(request, tab.output_limit)
         return request
 
 
 class _Tab:
-    """One attempt's reservations, each with the end of the period that it was made in."""
+    """One attempt's reservations."""
 
     __slots__ = ("_bounds", "_meter", "_request", "account", "dollars", "output_limit", "tokens")
 
     def __init__(self, meter: "Meter[C, R]", account: Account, request: Call) -> None:
         self._meter, self.account, self._request = meter, account, request
         self._bounds: Bounds | None = None
-        self.dollars: tuple[float, float] | None = None
-        self.tokens: tuple[float, float] | None = None
+        self.dollars: Reservation | None = None
+        self.tokens: Reservation | None = None
         self.output_limit: int | None = None
 
     def bounds(self) -> Bounds:
@@ -174,7 +177,7 @@ class _Tab:
             rates = self._meter.rates(usage.input_tokens, None)
             cost = 0.0 if usage == NO_USAGE else rates.cost(usage) if rates else None
         if is_estimate and cost and self.dollars:
-            cost = min(cost, self.dollars[0])
+            cost = min(cost, self.dollars.amount)
         self.release(usage.input_tokens + usage.output_tokens, cost or 0.0)
         totals = self._meter.books.totals_of(self.account.name, self._meter.label)
         totals.calls += 1
@@ -190,6 +193,6 @@ class _Tab:
 
     def release(self, tokens: int, cost: float) -> None:
         if self.dollars and self.account.budget:
-            self.account.budget.settle(self.dollars[0], cost, self.dollars[1])
+            self.account.budget.settle(self.dollars, cost)
         if self.tokens and self.account.tokens:
-            self.account.tokens.settle(self.tokens[0], tokens, self.tokens[1])
+            self.account.tokens.settle(self.tokens, tokens)

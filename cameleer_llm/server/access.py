@@ -9,8 +9,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from cameleer_llm.accounts.books import Books
+from cameleer_llm.core.errors import ModelError
 from cameleer_llm.server.keyring import Caller, Keyring
 from cameleer_llm.server.replies import refusal
+from cameleer_llm.store import StoreError
 from cameleer_llm.store.access_keys import PREFIX
 
 _AUTHORITY = re.compile(r"(?:https?://)?(?:\[([\da-f:.]+)\]|([\w.-]+))(?::\d+)?", re.IGNORECASE)
@@ -20,18 +23,26 @@ _ANONYMOUS = Caller()
 
 
 class Gate:
-    """Lets a request in, as `request.user` and without its key, or refuses it."""
+    """Lets a request in, as `request.user` and without its key, and holds it to the key's limits."""
 
-    def __init__(self, app: ASGIApp, keyring: Keyring, is_public: Callable[[Scope], bool]) -> None:
-        self._app, self._keyring, self._is_public = app, keyring, is_public
+    def __init__(
+        self, app: ASGIApp, keyring: Keyring, books: Books, is_public: Callable[[Scope], bool]
+    ) -> None:
+        self._app, self._keyring, self._books, self._is_public = app, keyring, books, is_public
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan":
-            try:
-                scope["user"] = await self.admit(scope)
-            except HTTPException as error:
-                return await refusal(error)(scope, receive, send)
-        return await self._app(scope, receive, send)
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        try:
+            scope["user"] = caller = await self.admit(scope)
+            account = self._books.open_account(*caller)
+            slot = await account.enter()
+        except (HTTPException, ModelError, StoreError) as error:
+            return await refusal(error)(scope, receive, send)
+        try:
+            return await self._app(scope, receive, send)
+        finally:
+            account.leave(slot)
 
     async def admit(self, scope: Scope) -> Caller:
         keyring, secret = self._keyring, _take_key(scope)
@@ -39,12 +50,12 @@ class Gate:
         if not keyring.has_keys:
             _require_local(scope)
         # A key is judged even where none is needed: as nobody, a caller's retry would be a new action.
-        if not secret and ((keyring.is_current and not keyring.has_keys) or self._is_public(scope)):
+        if not secret and ((keyring.is_known and not keyring.has_keys) or self._is_public(scope)):
             return _ANONYMOUS
-        if not keyring.is_current:
-            raise HTTPException(503, "The server cannot read its keys. Its log has the cause.")
         if caller:
             return caller
+        if not keyring.is_current:
+            raise HTTPException(503, "The server cannot read its keys. Its log has the cause.")
         raise _unauthorized(
             "The key is unknown, or has been revoked."
             if secret

@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Match, Route
 from starlette.types import ASGIApp, Scope
 
+from cameleer_llm.components.models.hosting import Hosting
 from cameleer_llm.components.rest import http_routes
 from cameleer_llm.core.errors import needs_extra
 from cameleer_llm.engine.lifecycle import Engine
@@ -48,7 +49,8 @@ def create_app(runtime: Runtime) -> Starlette:
         return found is _health or (isinstance(found, ByMethod) and found.handler(scope).is_public)
 
     def front(app: ASGIApp) -> ASGIApp:
-        return Gateway(Gate(app, keyring, is_public), engine, catalog, {route.path for route in routes})
+        gate = Gate(app, keyring, engine.shared(Hosting).books, is_public)
+        return Gateway(gate, engine, catalog, {route.path for route in routes})
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:

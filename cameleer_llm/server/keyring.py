@@ -29,11 +29,17 @@ class Keyring:
         """Revoked ones count, so that revoking the last key does not open the server."""
         self.is_current = False
         """False unless the last look succeeded: a key may have been made or revoked since."""
+        self._has_read = False
         self._store = store.twin()  # A revocation must not queue behind the server's own writes.
         self._revision = (0, 0)
         self._failure: str | None = None
         self._callers: dict[str, Caller | None] = {}
         self._next_look = asyncio.Event()
+
+    @property
+    def is_known(self) -> bool:
+        """While the store is down no key can be made or revoked, so what was last read still holds."""
+        return self.is_current or self._has_read
 
     async def holder_of(self, secret: str) -> Caller | None:
         hashed = access_keys.hashed(secret)
@@ -65,7 +71,7 @@ class Keyring:
             self.is_current, self._failure = True, None
         except Exception as error:
             if str(error) != self._failure:
-                log.error("Requests are refused until the keys can be read: %s", error)
+                log.error("The keys cannot be read, so only those already known are let in: %s", error)
             self.is_current, self._failure = False, str(error)
             await self._store.close()  # A mended file needs a new connection.
         finally:
@@ -76,7 +82,9 @@ class Keyring:
             if changed := await self._store.read(self._read_if_changed):
                 self._revision, self._callers = changed
                 self.has_keys |= bool(self._callers)
+            self._has_read = True
         elif self.has_keys:
+            self._callers = {}
             raise StoreError(f"The store {self._store.file} is gone.")
 
     def _read_if_changed(self, tx: Transaction) -> tuple[tuple[int, int], dict[str, Caller | None]] | None:

@@ -9,6 +9,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from cameleer_llm.agent.run import NoSuchRun, RunError
+from cameleer_llm.core.errors import ModelError
 from cameleer_llm.store import StoreError
 from cameleer_llm.store.calls import CallError, NoSuchCall
 
@@ -37,6 +38,8 @@ def for_the_caller(failure: Exception) -> HTTPException:
             return HTTPException(404, str(failure))
         case CallError() | RunError():
             return HTTPException(409, str(failure))
+        case ModelError(kind="limit", status=429):
+            return HTTPException(429, failure.message, {"retry-after": f"{failure.retry_after:.0f}"})
         case StoreError():
             log.error("%s", failure)
             return HTTPException(503, "The store failed. The server's log has the cause.")

@@ -121,4 +121,16 @@ MIGRATIONS: list[list[str]] = [
             PRIMARY KEY (hour, key_name, model)
         )""",
     ],
+    [
+        """CREATE TABLE holdings (
+            holder TEXT PRIMARY KEY,
+            allowance TEXT NOT NULL,
+            ends_at DOUBLE PRECISION NOT NULL,
+            taken DOUBLE PRECISION NOT NULL,
+            unspent DOUBLE PRECISION NOT NULL,
+            returnable DOUBLE PRECISION NOT NULL,
+            due_at DOUBLE PRECISION NOT NULL
+        )""",
+        "CREATE INDEX holdings_by_allowance ON holdings (allowance)",
+    ],
 ]

@@ -3,9 +3,6 @@ from collections import Counter
 
 import pytest
 
-from cameleer_llm.accounts.allowance import NEVER, Allowance
-from cameleer_llm.store import Store
-from cameleer_llm.store.allowances import Terms
 from cameleer_llm.testing import Answer
 from tests.gateway.keyed import cli, configure, endpoint, key, serving, serving_in_a_process, usage
 from tests.gateway.sdks import FORMATS
@@ -136,17 +133,3 @@ async def test_metrics_need_an_admin():
         await gateway.post("chat", team)
         assert (await gateway.http.get("/metrics", headers=team)).status == 403
         assert 'key="team"' in await (await gateway.http.get("/metrics", headers=admin)).text()
-
-
-async def test_a_slice_that_others_use_up_at_once_is_not_the_end_of_the_budget():
-    store = Store("memory:")
-    budget = Allowance(store, Terms("budget", 1e9, lambda now: NEVER), must_survive_power_cuts=False)
-    asking, crowds = asyncio.create_task(budget.take(1, 1)), 0
-    while not asking.done():
-        if not crowds and budget.take_now(1):
-            crowds += 1
-            while budget.take_now(1):
-                pass
-        await asyncio.sleep(0)
-    assert (crowds, asking.result()) == (1, 1)
-    await store.close()

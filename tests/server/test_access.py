@@ -127,8 +127,8 @@ async def test_an_unreadable_store_never_opens_access(shop):
         ada = await new_key("ada")
         assert await shop.status_of("/x", ada) == 200
         await asyncio.to_thread(asyncio.run, Store().run(lambda tx: tx.change("DROP TABLE access_keys")))
-        await eventually(lambda: shop.status_of("/x", ada), 503)
-        assert await shop.status_of("/x") == 503
+        await eventually(lambda: shop.status_of("/x"), 503)
+        assert await shop.status_of("/x", ada) == 200
 
 
 async def test_only_a_server_with_keys_listens_beyond_loopback(shop, monkeypatch):

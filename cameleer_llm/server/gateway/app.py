@@ -85,7 +85,7 @@ class Gateway:
         task = asyncio.current_task()
         assert task
         account = self._books.open_account(*visit.caller)
-        await account.enter()
+        slot = await account.enter()
         try:
             body = await visit.read_body(self._max_body)
             self._hang_ups.watch(task, visit.receive)
@@ -95,7 +95,7 @@ class Gateway:
                 raise
         finally:
             self._hang_ups.forget(task)
-            account.in_flight -= 1
+            account.leave(slot)
 
     def _entry(self, visit: Visit, name: str) -> Entry:
         grants = visit.caller.grants
