@@ -37,7 +37,7 @@ class Meter(Generic[C, R]):
         self._own_rates = prices.get(target.label) or prices.get(target.model)
         self._has_price_list = self._own_rates is not None or target.preset.prices is None
         # Where the API needs a limit, one is sent even if no one asks for it.
-        self._default_limit = target.options.max_tokens or (
+        self._default_limit = (
             target.preset.default_max_tokens + (target.options.thinking_budget or 0)
             if target.api == "anthropic"
             else None
@@ -112,8 +112,8 @@ class Meter(Generic[C, R]):
             input_tokens * dearest_input / 1e6 + rates.per_request,
             bounds.choices * rates.output / 1e6,
         )
-        asked = bounds.output_tokens
-        most = asked if asked is not None else self._default_limit or LARGEST_OUTPUT_TOKENS
+        asked = bounds.output_tokens or self._target.options.max_tokens
+        most = asked or self._default_limit or LARGEST_OUTPUT_TOKENS
         worst = fixed + per_token * most
         returnable = per_token * (most - LOST_CALL_OUTPUT_TOKENS) if most == LARGEST_OUTPUT_TOKENS else 0.0
         if got := budget.take_now(worst, returnable):

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import aiohttp
@@ -62,9 +62,12 @@ async def serving_in_a_process():
         url = re.search(r"http://\S+", line)
         assert url, line
         async with aiohttp.ClientSession(url[0]) as http:
-            yield Gateway(url[0], http, {})
+            gateway = Gateway(url[0], http, {})
+            gateway.process = process
+            yield gateway
     finally:
-        process.terminate()
+        with suppress(ProcessLookupError):
+            process.terminate()
         await process.wait()
 
 

@@ -1,11 +1,27 @@
 import asyncio
+import json
 from collections import Counter
+from pathlib import Path
 
+import aiohttp
 import pytest
 
+from cameleer_llm.accounts.allowance import REFUSAL_SECONDS
+from cameleer_llm.store import Store
+from cameleer_llm.store.allowances import LEASE_SECONDS
 from cameleer_llm.testing import Answer
-from tests.gateway.keyed import cli, configure, endpoint, key, serving, serving_in_a_process, usage
-from tests.gateway.sdks import FORMATS
+from tests.gateway.keyed import (
+    STORE,
+    cli,
+    configure,
+    endpoint,
+    key,
+    serving,
+    serving_in_a_process,
+    until,
+    usage,
+)
+from tests.gateway.sdks import FORMATS, PATHS
 
 
 @pytest.fixture(autouse=True)
@@ -133,3 +149,57 @@ async def test_metrics_need_an_admin():
         await gateway.post("chat", team)
         assert (await gateway.http.get("/metrics", headers=team)).status == 403
         assert 'key="team"' in await (await gateway.http.get("/metrics", headers=admin)).text()
+
+
+async def test_two_processes_share_one_concurrency_limit(sim):
+    headers = await key("team", "--concurrency", "1")
+    async with serving_in_a_process() as one, serving_in_a_process() as other:
+        assert [(await each.post("chat", headers)).status for each in (one, other, one)] == [200] * 3
+        sim.default = Answer("Hello", delay=1.5)
+        assert await race([one, other], headers) == {200: 1, 429: 19}
+
+
+async def test_a_killed_process_leaves_its_slot_and_unused_budget_to_the_others(sim):
+    sim.script(Answer("Never sent", delay=30))
+    headers = await key("team", "--concurrency", "1", "--budget", "410")
+    async with serving_in_a_process() as doomed, serving() as heir:
+        lost = asyncio.create_task(doomed.post("chat", headers))  # With no limit, it reserves $400.
+        await until(lambda: sim.requests)
+        doomed.process.kill()
+        with pytest.raises(aiohttp.ClientError):
+            await lost
+        assert (await heir.post("chat", headers, max_tokens=300_000)).status == 429
+        store = Store(STORE)
+        await store.run(lambda tx: tx.change("UPDATE holdings SET due_at = due_at - ?", LEASE_SECONDS))
+        await store.close()
+        await asyncio.sleep(REFUSAL_SECONDS)
+        assert (await heir.post("chat", headers, max_tokens=300_000)).status == 200
+        # The lost call counts as 32,000 tokens.
+        assert (await heir.post("chat", headers, max_tokens=380_000)).status == 429
+
+
+async def test_a_client_that_hangs_up_is_charged_and_frees_its_slot(sim):
+    sim.script(Answer("word " * 200, chunk_delay=0.05))
+    headers = await key("team", "--concurrency", "1", "--budget", "10")
+    body = {"model": "m", "messages": asking(1), "stream": True, "max_tokens": 300}
+    async with serving() as gateway:
+        async with gateway.http.post(PATHS["chat"], json=body, headers=headers) as response:
+            await response.content.readany()
+            response.close()
+        await until(lambda: sim.requests[0].disconnected)
+        assert (await gateway.post("chat", headers, max_tokens=300)).status == 200
+    [row] = await usage()
+    assert (row["calls"], row["estimated"]) == (2, 1) and 0.3 < row["cost"] < 0.6
+
+
+@pytest.mark.parametrize("limit", ["--budget=0.7", "--rpm=2"])
+async def test_a_keys_limits_cover_the_routes_that_it_calls(sim, limit):
+    route = {"from": {"uri": "rest:post:/ask", "steps": [{"to": endpoint(sim, maxTokens=300)}]}}
+    await asyncio.to_thread(Path("ask.yaml").write_text, json.dumps([route]))
+    headers = await key("team", limit)
+    async with serving("ask.yaml") as gateway:
+        responses = [await gateway.http.post("/ask", data="Hi", headers=headers) for _ in range(3)]
+    assert [response.status for response in responses] == [200, 200, 429]
+    assert int(responses[-1].headers["retry-after"]) >= 1
+    [row] = await usage()
+    assert (row["key"], row["cost"]) == ("team", pytest.approx(0.6))

@@ -1,15 +1,22 @@
 import asyncio
+import gc
 import json
+import logging
 import socket
+import time
 from pathlib import Path
 
 import openai
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from cameleer_llm import ConfigError
-from cameleer_llm.testing import Answer, Fault
+from cameleer_llm.core.stream import Stream
+from cameleer_llm.testing import Answer, Fault, Verbatim
 from tests.gateway.keyed import configure, endpoint, key, serving, until, usage
-from tests.gateway.sdks import FORMATS, HI, PATHS, gateway
+from tests.gateway.sdks import FORMATS, HI, OWN_API, PATHS, SDK_ERRORS, gateway
+from tests.gateway.test_streams import END, SSE, chunk
 
 
 def down(model):
@@ -100,3 +107,103 @@ async def test_a_route_answers_as_a_model(sim, streamed):
     async with gateway("support.yaml", support="direct:support") as served:
         for sdk in served.sdks.values():
             assert (await sdk.ask("support", streamed=streamed)).text == "A camel is an animal."
+
+
+@pytest.mark.parametrize("form", FORMATS)
+async def test_no_fallback_is_spliced_into_an_answer_that_has_begun(sim, form):
+    sim.script(Answer("Half of an answer", then="error"))
+    async with gateway(m=endpoint(sim, fallbackModels="simulator/spare")) as served:
+        with pytest.raises(SDK_ERRORS):
+            await served.sdks[form].ask("m", HI, True)
+    assert len(sim.requests) == 1
+
+
+async def test_each_retry_after_is_waited_out_or_passed_on(sim):
+    times = []
+
+    def limited(request):
+        times.append(time.monotonic())
+        return Fault(429, retry_after=[0.2, 0.5, 300][len(times) - 1])
+
+    sim.default = limited
+    async with gateway(m=endpoint(sim, maxRetries=5, retryDelay=1)) as served:
+        response = await served.post("chat")
+    assert times[1] - times[0] >= 0.2 and times[2] - times[1] >= 0.5
+    assert (response.status, response.headers["retry-after"], len(times)) == (429, "300", 3)
+
+
+@pytest.mark.parametrize("form", FORMATS)
+async def test_a_key_that_the_provider_echoes_shows_nowhere(sim, form, caplog):
+    planted = "sk-planted-0123456789"
+    caplog.set_level(logging.DEBUG)
+    model = sim.endpoint(OWN_API[form], apiKey=planted, maxRetries=0)
+    async with gateway(m=model) as served:
+        for status in (400, 401, 429, 500):
+            sim.script(Fault(status, f"The key {planted} is no good."))
+            response = await served.post(form)
+            assert response.status >= 400 and planted not in f"{response.raw} {response.headers}"
+        assert planted not in await (await served.http.get("/metrics")).text()
+    assert planted in str(sim.requests[0].headers) and planted not in caplog.text
+
+
+async def test_a_body_past_the_limit_is_refused_in_the_clients_format(sim):
+    async with gateway(m=endpoint(sim)) as served:
+        reader, writer = await asyncio.open_connection(*served.url.removeprefix("http://").split(":"))
+        writer.write(b"POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9999999999\r\n\r\n")
+        writer.write(b" " * 500_000)
+        head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 5)
+        assert b" 413 " in head and b"request_too_large" in await reader.read(1000)
+        writer.close()
+
+
+async def test_a_slow_reader_slows_the_provider():
+    frame, frames, sent = chunk({"content": "x" * 50_000}), 4000, 0
+
+    async def flood(request):
+        nonlocal sent
+        response = web.StreamResponse(headers=SSE)
+        await response.prepare(request)
+        for _ in range(frames):
+            await response.write(frame)
+            sent += 1
+        return response
+
+    async with (
+        RawTestServer(flood) as provider,
+        gateway(
+            m=f"llm:chat-completion?provider=custom&model=m&baseUrl={provider.make_url('/v1')}"
+        ) as served,
+        served.http.post(PATHS["chat"], json={"model": "m", "messages": HI, "stream": True}) as response,
+    ):
+        stalled_at = None
+        while stalled_at != sent:
+            stalled_at = sent
+            await asyncio.sleep(0.3)
+        assert stalled_at < frames / 4
+        await response.content.readexactly(len(frame) * stalled_at)
+        await until(lambda: sent > stalled_at)
+        response.close()
+
+
+async def test_streams_that_end_fail_or_are_left_leave_nothing_behind(sim):
+    answers = [
+        Verbatim([chunk({"content": "Hi"}), *END], headers=SSE),
+        Answer("Hi there", then="reset"),
+        Answer("Hi there", then="stall"),
+        Fault(400),
+    ]
+    sim.default = lambda request: answers[int(request.body["messages"][0]["content"])]
+
+    async def call(kind):
+        body = {"model": "m", "messages": [{"role": "user", "content": str(kind)}], "stream": True}
+        async with served.http.post(PATHS["chat"], json=body) as response:
+            await (response.content.readany() if kind == 2 else response.read())
+
+    async with gateway(m=endpoint(sim, maxRetries=0)) as served:
+        await call(0)
+        tasks = len(asyncio.all_tasks())
+        for _ in range(5):
+            await asyncio.gather(*map(call, [0, 1, 2, 3] * 10))
+        await until(lambda: len(asyncio.all_tasks()) <= tasks)
+        gc.collect()
+        assert sum(isinstance(each, Stream) for each in gc.get_objects()) == 0

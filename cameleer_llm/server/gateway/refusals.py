@@ -39,7 +39,7 @@ def _from_model(error: ModelError, request_id: str) -> Refusal:
     message = error.message.partition(" (POST ")[0]  # A provider's address is not the client's business.
     headers = {"x-cameleer-attempts": str(len(error.attempts))}
     if kind not in ("limit", "budget", "invalid_request", "context_overflow", "content_filter"):
-        log.warning("Request %s: %s", request_id, error)
+        log.warning("Request %s: %s", request_id, str(error))
     if kind == "authentication":  # A 401 would tell the client that its own key is wrong.
         status, message = (
             502,
