@@ -9,8 +9,8 @@ import msgspec
 
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.request import is_allowed
-from cameleer_llm.store.database import Transaction
 from cameleer_llm.store.rows import Row
+from cameleer_llm.store.transaction import Transaction
 
 PREFIX = "cml_"
 """Tells our keys from other credentials, for us and for secret scanners."""

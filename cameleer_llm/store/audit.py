@@ -4,8 +4,8 @@ import itertools
 import os
 from typing import ClassVar
 
-from cameleer_llm.store.database import Transaction
 from cameleer_llm.store.rows import Row
+from cameleer_llm.store.transaction import Transaction
 
 _sequence = itertools.count()
 

@@ -12,9 +12,11 @@ any that give the same declared key.
 from collections.abc import Container
 from typing import ClassVar, Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from cameleer_llm.store import audit, runs
-from cameleer_llm.store.database import LeaseLost, Transaction
 from cameleer_llm.store.rows import Row
+from cameleer_llm.store.transaction import LeaseLost, Transaction
 
 CallStatus = Literal["awaiting", "approved", "running", "unknown", "done", "failed", "denied", "compensated"]
 Verdict = Literal["start", "recover", "busy", "waiting", "replay", "conflict", "others"]
@@ -83,7 +85,7 @@ def claim(tx: Transaction, asked: CallRow, claimant: Claimant) -> tuple[Verdict,
         runs.held(tx, asked.run_id, claimant.run_owner)
     call = by_identity(tx, asked.id) or _by_key(tx, asked) or _unsettled_twin(tx, asked, claimant)
     if call is None:
-        call, asked.asked_at = asked, tx.now
+        call = replace(asked, asked_at=tx.now)
         call.insert(tx)
         _log(tx, "held" if call.status == "awaiting" else "asked", call, arguments=call.arguments)
     elif call.digest != asked.digest and call.arguments != asked.arguments:

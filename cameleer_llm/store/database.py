@@ -1,161 +1,119 @@
-"""Opening the store, and running transactions on it off the event loop."""
+"""Finding the store's database, and running transactions on it off the event loop."""
 
 import asyncio
 import os
-import sqlite3
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from time import monotonic
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
-from cameleer_llm.core.errors import ConfigError
-from cameleer_llm.store.schema import MIGRATIONS
+from cameleer_llm.core.errors import ConfigError, needs_extra
+from cameleer_llm.store.sqlite import Sqlite
+from cameleer_llm.store.transaction import WAIT_SECONDS, LeaseLost, Mode, StoreError, Transaction
+
+if TYPE_CHECKING:
+    from cameleer_llm.store.postgres import Postgres
+
+__all__ = ["LeaseLost", "Store", "StoreError", "Transaction"]
 
 DEFAULT_URL = "sqlite:///.cameleer/state.db"
-BUSY_SECONDS = 30
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class StoreError(Exception):
-    """The store could not be opened, read or written."""
-
-
-class LeaseLost(StoreError):
-    """The lease ran out, and another worker has taken over."""
-
-
-class Transaction:
-    """All that a query may know of the database."""
-
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
-        self.now = time.time()
-        """The store's clock, which every lease is measured by."""
-
-    def change(self, sql: str, *values: object) -> int:
-        """Returns the number of rows changed."""
-        return self._connection.execute(sql, values).rowcount
-
-    def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        return self._connection.execute(sql, values).fetchall()
+def _database_at(url: str) -> "Sqlite | Postgres":
+    if url == "memory:":
+        return Sqlite(None)
+    if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")):
+        return Sqlite(Path(path).absolute())
+    if url.startswith(("postgresql://", "postgres://")):
+        with needs_extra("postgres", "A store on PostgreSQL"):
+            from cameleer_llm.store.postgres import Postgres
+        return Postgres(url)
+    scheme, colon, _ = url.partition(":")
+    shown = f"'{scheme}:'" if colon and "=" not in scheme else "URL"  # The rest may hold a password.
+    raise ConfigError(
+        f"The store {shown} is not supported. "
+        "Write memory:, sqlite:///relative.db, sqlite:////absolute.db or postgresql://HOST/DATABASE."
+    )
 
 
 class Store:
-    """Nothing is opened or created before the first transaction."""
+    """Runs transactions in the order asked, on one connection. Nothing is opened or created before the first."""
 
     def __init__(self, url: str | None = None) -> None:
-        url = url or os.environ.get("CAMELEER_STORE") or DEFAULT_URL
-        if url != "memory:" and not (url.startswith("sqlite:///") and url.removeprefix("sqlite:///")):
-            raise ConfigError(
-                f"The store '{url.partition(':')[0]}:' is not supported. "
-                "Write memory:, sqlite:///relative.db or sqlite:////absolute.db."
-            )
-        self.file = None if url == "memory:" else Path(url.removeprefix("sqlite:///")).absolute()
-        self._connection: sqlite3.Connection | None = None
-        self._sync = "FULL"
+        self._url = url or os.environ.get("CAMELEER_STORE") or DEFAULT_URL
+        self._database = _database_at(self._url)
+        self.name = self._database.name
+        """Fit to show: it has no password."""
+        self.file = self._database.file
         self._thread = ThreadPoolExecutor(1, "cameleer-store")
+        self._busy_since: float | None = None
+        self._was_used = False
 
     @property
     def exists(self) -> bool:
-        return self._connection is not None or (self.file is not None and self.file.exists())
+        return self._database.exists
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self._url == "memory:"
 
     async def run(
         self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Runs `query` as one transaction, which is on disk when this returns."""
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._thread, self._run, lambda tx: query(tx, *args, **kwargs))
+        """Runs `query` as one transaction, as if no other ran meanwhile. It is on disk when this returns.
+
+        `query` may be rolled back and called again, so outside the store it must do only what it can do twice.
+        """
+        return await self._submit(lambda tx: query(tx, *args, **kwargs), "synced")
 
     async def run_unsynced(
         self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """The same without waiting for the disk. It survives a crash, but a power cut only after the next `run`."""
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(
-            self._thread, self._run, lambda tx: query(tx, *args, **kwargs), "NORMAL"
-        )
+        return await self._submit(lambda tx: query(tx, *args, **kwargs), "unsynced")
 
     async def read(
         self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """For a query that changes nothing. It does not wait for another connection's write."""
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(
-            self._thread, self._run, lambda tx: query(tx, *args, **kwargs), self._sync, "DEFERRED"
-        )
+        return await self._submit(lambda tx: query(tx, *args, **kwargs), "read")
 
     def twin(self) -> "Store":
         """The same data, through a connection and a queue of its own where there can be one."""
-        return Store(f"sqlite:///{self.file}") if self.file else self
+        return self if self.is_in_memory else Store(f"sqlite:///{self.file}" if self.file else self._url)
 
     async def close(self) -> None:
-        """A file is opened again if it is needed again. A store in memory keeps what it holds."""
-        if self._connection and self.file:
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._close)
+        """It is opened again if it is needed again. A store in memory keeps what it holds."""
+        if self._was_used:
+            closing = asyncio.wrap_future(self._thread.submit(self._database.close))
+            if not (await asyncio.wait([closing], timeout=2 * WAIT_SECONDS))[0]:
+                self._database.interrupt()
 
-    def _close(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection, self._sync = None, "FULL"
+    async def _submit(self, query: Callable[[Transaction], T], mode: Mode) -> T:
+        self._was_used = True
+        asked_at, busy_since = monotonic(), self._busy_since
+        if busy_since is None or asked_at - busy_since < 2 * WAIT_SECONDS:
+            try:
+                async with asyncio.timeout(2 * WAIT_SECONDS):
+                    loop = asyncio.get_running_loop()
+                    return await loop.run_in_executor(self._thread, self._transact, query, mode, asked_at)
+            except TimeoutError:
+                pass
+        self._database.interrupt()
+        raise self._too_slow()
 
-    def _run(self, query: Callable[[Transaction], T], sync: str = "FULL", lock: str = "IMMEDIATE") -> T:
+    def _transact(self, query: Callable[[Transaction], T], mode: Mode, asked_at: float) -> T:
+        if monotonic() - asked_at > WAIT_SECONDS:
+            raise self._too_slow()
+        self._busy_since = monotonic()
         try:
-            self._connection = self._connection or self._open()
-            if sync != self._sync:
-                self._connection.execute(f"PRAGMA synchronous = {sync}")
-                self._sync = sync
-            return _transact(self._connection, query, lock)
-        except (sqlite3.Error, OSError) as error:
-            raise StoreError(f"The store {self.file or 'in memory'} failed: {error}.") from None
+            return self._database.transact(query, mode)
+        finally:
+            self._busy_since = None
 
-    def _open(self) -> sqlite3.Connection:
-        if self.file:
-            self.file.parent.mkdir(parents=True, exist_ok=True)
-            if not self.file.exists():
-                self.file.touch(0o600)  # It holds message data.
-        connection = sqlite3.connect(self.file or ":memory:", timeout=BUSY_SECONDS, isolation_level=None)
-        try:
-            _use_write_ahead_log(connection)
-            connection.execute("PRAGMA synchronous = FULL")
-            _transact(connection, self._migrate)
-        except BaseException:
-            connection.close()
-            raise
-        return connection
-
-    def _migrate(self, tx: Transaction) -> None:
-        tx.change("CREATE TABLE IF NOT EXISTS store_format (version INTEGER PRIMARY KEY)")
-        [(version,)] = tx.rows("SELECT COALESCE(MAX(version), 0) FROM store_format")
-        if version > len(MIGRATIONS):
-            raise StoreError(
-                f"The store {self.file} has format {version}, and this release reads up to "
-                f"{len(MIGRATIONS)}. Upgrade cameleer-llm."
-            )
-        for number, statements in enumerate(MIGRATIONS[version:], version + 1):
-            for statement in statements:
-                tx.change(statement)
-            tx.change("INSERT INTO store_format (version) VALUES (?)", number)
-
-
-def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
-    # SQLite does not wait for this one lock, which processes that open a new file together contend for.
-    deadline = time.monotonic() + BUSY_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-
-
-def _transact(
-    connection: sqlite3.Connection, query: Callable[[Transaction], T], lock: str = "IMMEDIATE"
-) -> T:
-    connection.execute(f"BEGIN {lock}")
-    with connection:
-        return query(Transaction(connection))
+    def _too_slow(self) -> StoreError:
+        return StoreError(f"The store {self.name} did not answer within {WAIT_SECONDS:g} s.")

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cameleer_llm.store.database import LeaseLost, Transaction
+from cameleer_llm.store.transaction import LeaseLost, Transaction
 
 
 class Key(NamedTuple):

@@ -5,7 +5,8 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 
-from cameleer_llm.store.database import Store, StoreError, Transaction
+from cameleer_llm.store.database import Store
+from cameleer_llm.store.transaction import StoreError, Transaction
 
 log = logging.getLogger(__name__)
 

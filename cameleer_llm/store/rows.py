@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 
 import msgspec
 
-from cameleer_llm.store.database import Transaction
+from cameleer_llm.store.transaction import Transaction
 
 
 class Row(msgspec.Struct):

@@ -7,8 +7,8 @@ calls that it waits for was decided. It is null while there is nothing to do.
 from collections.abc import Collection, Sequence
 from typing import ClassVar, Literal
 
-from cameleer_llm.store.database import LeaseLost, Transaction
 from cameleer_llm.store.rows import Row
+from cameleer_llm.store.transaction import LeaseLost, Transaction
 
 RunStatus = Literal["running", "waiting", "completed", "failed"]
 EXPIRED_AT_ONCE = 500

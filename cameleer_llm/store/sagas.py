@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 
 from cameleer_llm.store import keys
-from cameleer_llm.store.database import LeaseLost, Transaction
+from cameleer_llm.store.transaction import LeaseLost, Transaction
 
 
 class SagaStep(msgspec.Struct):

@@ -1,0 +1,21 @@
+"""Brings a store up to this release's format."""
+
+from collections.abc import Callable
+
+from cameleer_llm.store.schema import MIGRATIONS
+from cameleer_llm.store.transaction import StoreError, Transaction
+
+
+def migrate(tx: Transaction, store_name: str, in_dialect: Callable[[str], str] = str) -> None:
+    """The transaction must shut out every other that migrates."""
+    tx.change("CREATE TABLE IF NOT EXISTS store_format (version INTEGER PRIMARY KEY)")
+    [(version,)] = tx.rows("SELECT COALESCE(MAX(version), 0) FROM store_format")
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"The store {store_name} has format {version}, and this release reads up to "
+            f"{len(MIGRATIONS)}. Upgrade cameleer-llm."
+        )
+    for number, statements in enumerate(MIGRATIONS[version:], version + 1):
+        for statement in statements:
+            tx.change(in_dialect(statement))
+        tx.change("INSERT INTO store_format (version) VALUES (?)", number)
