@@ -1,0 +1,84 @@
+"""What a log or a span may say of a failure. An error's text often quotes a prompt, a reply or an argument."""
+
+import os
+import re
+from contextvars import ContextVar
+from functools import lru_cache
+
+from cameleer_llm.core.errors import Attempt, ConfigError, ModelError
+
+WITHHELD = "[text withheld; CAMELEER_LOG_CONTENT=true shows it]"
+MAX_CAUSES_SHOWN = 8
+
+request_id: ContextVar[str] = ContextVar("request_id", default="")
+"""The id that the HTTP caller is given: the gateway's x-request-id, or a route's exchangeId."""
+
+
+class Loggable(Exception):
+    """An error that knows how much of its text is free of users' data."""
+
+    def for_the_log(self) -> str:
+        return str(self)
+
+
+def logged(failure: BaseException | Attempt) -> str:
+    """Its class and as much of its text as is safe."""
+    if isinstance(failure, Attempt):
+        return str(failure) if _shows_content() else _of_attempt(failure)
+    name = getattr(failure, "java_class", type(failure).__name__)
+    return f"{name}: {_text_of(failure)}".removesuffix(": ")
+
+
+def logged_traceback(error: BaseException, depth: int = 0) -> BaseException:
+    """For `exc_info`: a stand-in with the same class name, frames and causes, and the safe text."""
+    if _shows_content() or isinstance(error, _StandIn):
+        return error
+    stand_in = _named_like(type(error))(_text_of(error)).with_traceback(error.__traceback__)
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if isinstance(error, BaseExceptionGroup):
+        cause = error.exceptions[0]
+    if cause and depth < MAX_CAUSES_SHOWN:
+        stand_in.__cause__ = logged_traceback(cause, depth + 1)
+    return stand_in
+
+
+class _StandIn(Exception):
+    pass
+
+
+@lru_cache(maxsize=256)
+def _named_like(kind: type) -> type[_StandIn]:
+    return type(kind.__name__, (_StandIn,), {"__module__": kind.__module__})
+
+
+def _shows_content() -> bool:
+    return os.environ.get("CAMELEER_LOG_CONTENT", "").lower() in ("true", "1")
+
+
+def _text_of(error: BaseException) -> str:
+    if _shows_content() or isinstance(error, ConfigError):
+        return str(error)
+    match error:
+        case Loggable():
+            return error.for_the_log()
+        case ModelError():
+            attempts = error.attempts or [Attempt("The call", error.kind, error.message, error.status)]
+            return "; ".join(map(_of_attempt, attempts))
+        case OSError(errno=int(number)) if number > 0:
+            return os.strerror(number)  # Without the file's name.
+    return WITHHELD if error.args else ""
+
+
+def _of_attempt(attempt: Attempt) -> str:
+    # These are worded here. Any other may be in a provider's words, or be about the reply.
+    if attempt.kind in ("connection", "limit", "budget") or (
+        attempt.kind in ("timeout", "authentication") and attempt.status is None
+    ):
+        return str(attempt)
+    said = f"{attempt.kind} {WITHHELD}"
+    return str(Attempt(attempt.model, attempt.kind, said, attempt.status, attempt.request_id))
+
+
+def without_url_paths(text: str) -> str:
+    """A path is often built from a tool's arguments."""
+    return re.sub(r"(https?://[^/\s]+)/\S*[^\s:.]", r"\1/...", text)
