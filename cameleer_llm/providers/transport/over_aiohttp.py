@@ -10,8 +10,8 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
+from cameleer_llm.core.pools import Pool, Pools
 from cameleer_llm.providers.transport.environment import ca_locations, tls_context
-from cameleer_llm.providers.transport.pools import Pool, Pools
 
 KEEP_IDLE_CONNECTION_SECONDS = 50  # Under the minute after which load balancers commonly drop one.
 LARGE_BODY_BYTES = 1 << 20

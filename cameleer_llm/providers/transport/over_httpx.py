@@ -8,8 +8,8 @@ from typing import Any
 import httpx
 
 from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.core.pools import Pools
 from cameleer_llm.providers.transport.environment import ca_locations, tls_context
-from cameleer_llm.providers.transport.pools import Pools
 
 _CANCEL = 0x8  # HTTP/2's error code for "the stream is no longer needed".
 
