@@ -11,9 +11,10 @@ from functools import partial
 
 from cameleer_llm.accounts.allowance import NEVER, Allowance, Reservation, end_of
 from cameleer_llm.core.errors import ModelError
-from cameleer_llm.store import Store, StoreError, access_keys, usage
+from cameleer_llm.store import Store, StoreError, access_keys, traffic
 from cameleer_llm.store.access_keys import Grants
 from cameleer_llm.store.allowances import Terms, budget_name
+from cameleer_llm.store.traffic import Traffic
 from cameleer_llm.store.usage import Totals
 
 log = logging.getLogger("cameleer")
@@ -83,8 +84,10 @@ class Account:
 class Books:
     def __init__(self, store: Store) -> None:
         self.accounts: dict[str, Account] = {"": Account(store, "", Grants())}
+        self.counts_everyone = False
+        """A server does. Without one, a call with no key is not counted, and so needs no store."""
         self._store = store
-        self._unwritten: defaultdict[tuple[str, str], Totals] = defaultdict(Totals)
+        self._unwritten: defaultdict[tuple[str, str], Traffic] = defaultdict(Traffic)
         self._written: defaultdict[tuple[str, str], Totals] = defaultdict(Totals)
         self._writer: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
@@ -101,7 +104,7 @@ class Books:
         key = await self._store.read(access_keys.find, name)
         return self.open_account(name, key.granted if key else Grants())
 
-    def totals_of(self, key: str, model: str) -> Totals:
+    def totals_of(self, key: str, model: str) -> Traffic:
         series = key, model
         if series not in self._unwritten:
             self._keep_writing()
@@ -113,26 +116,26 @@ class Books:
         both: defaultdict[tuple[str, str], Totals] = defaultdict(Totals)
         for series, totals in (*self._written.items(), *self._unwritten.items()):
             both[series].add(totals)
-        return both
+        return {series: totals for series, totals in both.items() if totals.calls or totals.hits}
 
     def _keep_writing(self) -> None:
         if self._writer is None:
             self._writer = asyncio.create_task(self._write_until_closed())
 
     async def _write_until_closed(self) -> None:
-        backlog: defaultdict[tuple[str, str], Totals] = defaultdict(Totals)
+        backlog: defaultdict[tuple[str, str], Traffic] = defaultdict(Traffic)
         is_last = has_failed = False
         while not is_last:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), WRITE_EVERY_SECONDS)
             is_last = self._closing.is_set()
-            batch, self._unwritten = self._unwritten, defaultdict(Totals)
+            batch, self._unwritten = self._unwritten, defaultdict(Traffic)
             for series, totals in batch.items():
                 self._written[series].add(totals)
-                backlog[series].add(totals)
+                backlog[series].merge(totals)
             try:
                 if backlog:
-                    await self._store.run_unsynced(usage.add, backlog)
+                    await self._store.run_unsynced(traffic.add, backlog)
                     backlog.clear()
                 for account in list(self.accounts.values()):
                     for allowance in filter(

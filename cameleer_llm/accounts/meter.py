@@ -2,19 +2,21 @@
 
 import asyncio
 import time
+from bisect import bisect_left
 from collections.abc import Mapping
 from typing import Generic
 
 from cameleer_llm.accounts.allowance import Reservation
 from cameleer_llm.accounts.books import Account, Books, over_limit
 from cameleer_llm.accounts.bounds import BYTES_IN_A_TYPICAL_TOKEN, Bounds, bounds_of, with_output_limit
-from cameleer_llm.core.errors import ModelError
+from cameleer_llm.core.errors import Kind, ModelError
 from cameleer_llm.core.reply import Reply, Result
 from cameleer_llm.core.request import Call, to_json
 from cameleer_llm.core.stream import C, Callee, R, Stream
 from cameleer_llm.core.usage import NO_USAGE, Rates, Usage, listed_rates
 from cameleer_llm.providers.target import Target
 from cameleer_llm.store import StoreError
+from cameleer_llm.store.traffic import FAULTS, WAIT_MS, Traffic
 
 LARGEST_OUTPUT_TOKENS = 400_000
 """More than any model writes when it is given no limit."""
@@ -25,14 +27,9 @@ LOST_CALL_OUTPUT_TOKENS = 32_000
 
 class Meter(Generic[C, R]):
     def __init__(
-        self,
-        inner: Callee[C, R],
-        target: Target,
-        books: Books,
-        prices: Mapping[str, Rates],
-        counts_everyone: bool,
+        self, inner: Callee[C, R], target: Target, books: Books, prices: Mapping[str, Rates]
     ) -> None:
-        self._inner, self._target, self.books, self._counts_everyone = inner, target, books, counts_everyone
+        self._inner, self._target, self.books = inner, target, books
         self.label = target.label
         self._own_rates = prices.get(target.label) or prices.get(target.model)
         self._has_price_list = self._own_rates is not None or target.preset.prices is None
@@ -45,7 +42,7 @@ class Meter(Generic[C, R]):
         self._own_input = len(to_json([target.options.system_message, target.options.developer_message]))
 
     async def open(self, request: C) -> Stream[R]:
-        if not request.scope and not self._counts_everyone:
+        if not request.scope and not self.books.counts_everyone:
             return await self._inner.open(request)
         if not self._has_price_list:  # Loading it would hold up every other request.
             await asyncio.to_thread(self.rates, 0, None)
@@ -63,14 +60,16 @@ class Meter(Generic[C, R]):
             if isinstance(error, StoreError):
                 raise self._refused(over_limit("The store cannot record this call's cost.", 1, 503)) from None
             raise self._refused(error) if isinstance(error, ModelError) else error from None
+        began = time.monotonic()
         try:
             stream = await self._inner.open(request)
         except BaseException as error:
             tab.failed(error)
             raise
+        tab.waited = time.monotonic() - began
         stream.served_by, stream.output_limit = self.label, tab.output_limit
         if stream.result is None:
-            stream.when_cut(lambda: tab.estimate(stream.characters, has_failed=True))
+            stream.when_cut(lambda: tab.cut(stream.characters, stream.broken_by))
         stream.when_whole(tab.paid)
         return stream
 
@@ -135,7 +134,7 @@ class Meter(Generic[C, R]):
 class _Tab:
     """One attempt's reservations."""
 
-    __slots__ = ("_bounds", "_meter", "_request", "account", "dollars", "output_limit", "tokens")
+    __slots__ = ("_bounds", "_meter", "_request", "account", "dollars", "output_limit", "tokens", "waited")
 
     def __init__(self, meter: "Meter[C, R]", account: Account, request: Call) -> None:
         self._meter, self.account, self._request = meter, account, request
@@ -143,35 +142,71 @@ class _Tab:
         self.dollars: Reservation | None = None
         self.tokens: Reservation | None = None
         self.output_limit: int | None = None
+        self.waited = 0.0
 
     def bounds(self) -> Bounds:
         self._bounds = self._bounds or bounds_of(self._request)
         return self._bounds
 
     def paid(self, result: Result) -> None:
+        totals = self._count()
+        totals.waits[bisect_left(WAIT_MS, self.waited * 1000)] += 1
         if result.usage != NO_USAGE:
-            self._charge(result.usage, result.cost, has_failed=False, is_estimate=False)
-            return
-        written = len(to_json(list(result.message.parts))) if isinstance(result, Reply) else 0
-        result.usage_is_estimated = True
-        result.usage, result.charged = self.estimate(written, has_failed=False)
+            cost = self._charge(totals, result.usage, result.cost, is_estimate=False)
+            if result.usage.cache_read_tokens or result.usage.cache_write_tokens:
+                self._count_prompt_caching(totals, result)
+        else:
+            written = len(to_json(list(result.message.parts))) if isinstance(result, Reply) else 0
+            result.usage_is_estimated = True
+            result.usage, result.charged = self._estimate(totals, written)
+            cost = result.charged
+        result.metered = self._meter.label, cost or 0.0
 
     def failed(self, error: BaseException) -> None:
-        if isinstance(error, ModelError) and (
-            error.usage != NO_USAGE or error.kind not in ("timeout", "bad_reply")
-        ):
-            self._charge(error.usage, error.cost, has_failed=True, is_estimate=False)
+        if not isinstance(error, ModelError):
+            return self.cut(0, None)
+        said = f"{error.status}: {error.message}" if error.status else error.message
+        totals = self._count_failure(error.kind, said)
+        if error.usage != NO_USAGE or error.kind not in ("timeout", "bad_reply"):
+            self._charge(totals, error.usage, error.cost, is_estimate=False)
         else:  # The provider may well have read the prompt, and will charge for it.
-            self.estimate(0, has_failed=True)
+            self._estimate(totals, 0)
+        return None
 
-    def estimate(self, characters: int, *, has_failed: bool) -> tuple[Usage, float | None]:
+    def cut(self, characters: int, kind: Kind | None) -> None:
+        self._estimate(self._count_failure(kind, "The stream broke off."), characters)
+
+    def _count(self) -> Traffic:
+        totals = self._meter.books.totals_of(self.account.name, self._meter.label)
+        totals.calls += 1
+        return totals
+
+    def _count_failure(self, kind: Kind | None, said: str) -> Traffic:
+        totals = self._count()
+        totals.failures += 1
+        if kind in FAULTS:
+            totals.count(kind)
+            totals.last_fault = said
+        else:  # What a provider says of a bad request may quote the prompt, so it is not kept.
+            totals.count("bad_request" if kind else "hung_up")
+        return totals
+
+    def _count_prompt_caching(self, totals: Traffic, result: Result) -> None:
+        usage = result.usage
+        if rates := self._meter.rates(usage.input_tokens, result.service_tier):
+            plain = rates.cost(Usage(usage.input_tokens, usage.output_tokens))
+            with_reads = rates.cost(Usage(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens))
+            totals.saved_by_prompt_cache += max(plain - with_reads, 0.0)
+            totals.prompt_cache_premium += max(rates.cost(usage) - with_reads, 0.0)
+
+    def _estimate(self, totals: Traffic, characters: int) -> tuple[Usage, float | None]:
         usage = Usage(
             self.bounds().input_tokens // BYTES_IN_A_TYPICAL_TOKEN, -(-characters // BYTES_IN_A_TYPICAL_TOKEN)
         )
-        return usage, self._charge(usage, None, has_failed=has_failed, is_estimate=True)
+        return usage, self._charge(totals, usage, None, is_estimate=True)
 
     def _charge(
-        self, usage: Usage, cost: float | None, *, has_failed: bool, is_estimate: bool
+        self, totals: Traffic, usage: Usage, cost: float | None, *, is_estimate: bool
     ) -> float | None:
         if cost is None:
             rates = self._meter.rates(usage.input_tokens, None)
@@ -179,9 +214,6 @@ class _Tab:
         if is_estimate and cost and self.dollars:
             cost = min(cost, self.dollars.amount)
         self.release(usage.input_tokens + usage.output_tokens, cost or 0.0)
-        totals = self._meter.books.totals_of(self.account.name, self._meter.label)
-        totals.calls += 1
-        totals.failures += has_failed
         totals.input_tokens += usage.input_tokens
         totals.output_tokens += usage.output_tokens
         totals.cache_read_tokens += usage.cache_read_tokens

@@ -18,11 +18,12 @@ def usage(
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show tokens and cost for each key and model."""
+    """Show tokens, cost and savings for each key and model."""
     start = time.time() - parse_duration(since, in_uri=False) if since else 0
     found = rows(store, config, lambda tx: list(stored_usage.summed(tx, start, key).items()))
     listed = [
-        {"key": name, "model": model, **msgspec.structs.asdict(totals)} for (name, model), totals in found
+        {"key": name, "model": model, **msgspec.structs.asdict(totals), "saved": totals.saved}
+        for (name, model), totals in found
     ]
     if as_json:
         print_json(listed)
@@ -31,5 +32,6 @@ def usage(
         doubts = [f"{row[name]} {name}" for name in ("estimated", "unpriced") if row[name]]
         row.update(key=row["key"] or "(none)", input=row["input_tokens"], output=row["output_tokens"])
         row["cost"] = f"${row['cost']:.4f}" + (f" ({', '.join(doubts)})" if doubts else "")
-    columns = "key", "model", "calls", "failures", "hits", "input", "output", "cost"
+        row["saved"] = f"${row['saved']:.4f}".replace("$-", "-$")
+    columns = "key", "model", "calls", "failures", "hits", "input", "output", "cost", "saved"
     print_table(listed, *columns, if_empty="There is no usage.")

@@ -37,6 +37,8 @@ class Result(msgspec.Struct, kw_only=True):
     billing: Billing | None = None
     usage_is_estimated: bool = False
     """The provider reported none, and a server has put its own estimate in `usage`."""
+    metered: tuple[str, float] | None = None
+    """The model that a server charged, and the cost. A copy keeps it, which is how a hit knows what it saved."""
 
     @property
     def cost(self) -> float | None:

@@ -5,7 +5,7 @@ from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
-from cameleer_llm.core.errors import Attempt
+from cameleer_llm.core.errors import Attempt, Kind
 from cameleer_llm.core.messages import Reasoning, Text
 from cameleer_llm.core.reply import Reply, Result, Source
 from cameleer_llm.core.request import Call
@@ -65,6 +65,8 @@ class Stream(Generic[R]):
         """Where a server meters the call: `provider/model`, as it was asked for."""
         self.output_limit: int | None = None
         """The limit that a budget put on it."""
+        self.broken_by: Kind | None = None
+        """Why it was cut, unless its caller hung up."""
         self._was_cut = False
         self._on_cut: Callable[[], object] | None = None
 

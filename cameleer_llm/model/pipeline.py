@@ -36,6 +36,8 @@ class Host(NamedTuple):
     headers: dict[str, str]
     meter: Callable[[Callee[Any, Any], Target], Callee[Any, Any]]
     """Wraps each provider, inside the retries."""
+    count_hits: Callable[[Callee[Any, Any]], Callee[Any, Any]]
+    """Wraps the cache and coalescing."""
 
 
 class Pipeline:
@@ -87,7 +89,8 @@ class Pipeline:
             callee = Coalesce(callee)
         if self.options.response_cache == "exact":
             callee = Cache(callee, self.options.response_cache_size, self.options.response_cache_ttl)
-        return callee
+        has_hits = self.options.coalesce or self.options.response_cache == "exact"
+        return self._host.count_hits(callee) if self._host and has_hits else callee
 
     def check_keys(self) -> None:
         for provider in self._providers:

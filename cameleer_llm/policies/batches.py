@@ -49,10 +49,12 @@ class Batches:
 
 def _joined(results: list[Embeddings]) -> Embeddings:
     charges = [result.charged for result in results if result.charged is not None]
+    metered = [result.metered for result in results if result.metered]
     return replace(
         results[0],
         vectors=[vector for result in results for vector in result.vectors],
         usage=sum((result.usage for result in results), NO_USAGE),
         charged=sum(charges) if len(charges) == len(results) else None,
+        metered=(metered[0][0], sum(cost for _, cost in metered)) if metered else None,
         failed_attempts=tuple(attempt for result in results for attempt in result.failed_attempts),
     )

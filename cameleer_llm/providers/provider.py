@@ -217,10 +217,12 @@ class _LiveStream(Stream[Reply]):
                 if not data:
                     await self._end()
             except BaseException as error:
-                await self.aclose()
                 if not isinstance(error, (ModelError, *MALFORMED)):
+                    await self.aclose()
                     raise
                 failure = error if isinstance(error, ModelError) else unreadable(error)
+                self.broken_by = failure.kind
+                await self.aclose()
                 self._error = self._provider.upstream.blame(failure, self._incoming)
         events, decoder.events, self._shown = decoder.events, [], True
         for event in events:

@@ -106,7 +106,7 @@ class ModelEndpoint:
         own = {name: value for name, value in values.items() if name in ModelOptions.__struct_fields__}
         self._written = endpoint_for(endpoint.uri.scheme, endpoint.uri.path).under(own)
         self._config = endpoint.engine.config
-        self._host = endpoint.engine.shared(Hosting).host(counts_everyone=False)
+        self._host = endpoint.engine.shared(Hosting).host()
         self._by_header: LRUCache[str, Model] = LRUCache(MAX_MODELS_BY_HEADER)
         # With no model here, each message has to name one. The rest can still be checked now.
         self._has_model = bool(self.options.model or self.options.embedding_model)

@@ -3,6 +3,7 @@
 import os
 
 from cameleer_llm.accounts.books import Books
+from cameleer_llm.accounts.hits import Hits
 from cameleer_llm.accounts.meter import Meter
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.model.pipeline import Host
@@ -16,9 +17,9 @@ class Hosting:
         self._prices = engine.config.prices
         engine.on_stop(self.books.close)
 
-    def host(self, *, counts_everyone: bool) -> Host:
-        """A route that is called with no key is not counted, and so needs no store."""
+    def host(self) -> Host:
         return Host(
             {"Via": self.via},
-            lambda provider, target: Meter(provider, target, self.books, self._prices, counts_everyone),
+            lambda provider, target: Meter(provider, target, self.books, self._prices),
+            lambda inner: Hits(inner, self.books),
         )

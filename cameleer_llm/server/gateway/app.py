@@ -12,7 +12,7 @@ from cameleer_llm.accounts.bounds import BYTES_IN_A_TYPICAL_TOKEN, bounds_of
 from cameleer_llm.components.models.hosting import Hosting
 from cameleer_llm.core.errors import ModelError
 from cameleer_llm.core.reply import Reply
-from cameleer_llm.core.stream import R, Stream
+from cameleer_llm.core.stream import Stream
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.server.access import Gate
@@ -79,6 +79,9 @@ class Gateway:
         finally:
             if method == "POST":
                 self._metrics.count(visit.model, visit.status, monotonic() - began)
+                if visit.status >= 400 and visit.status != 499 and hasattr(visit, "caller"):
+                    trouble = "refused" if visit.status < 500 else "unanswered"
+                    self._books.totals_of(visit.caller.name, "").count(trouble)
         return None
 
     async def _within_limits(self, visit: Visit, handler: Handler) -> None:
@@ -117,19 +120,11 @@ class Gateway:
         request, entry = asked.request, self._entry(visit, asked.model)
         request.scope, request.allowed_models = visit.caller.name, visit.caller.grants.models
         stream = await entry.chat.open(request)
-        self._count_if_hit(visit, stream)
         if request.stream:
             await self._stream(visit, asked, stream)
         else:
             reply = stream.result or await stream.whole()
             await visit.reply(200, asked.whole(reply), facts_of(stream, asked.dropped, reply))
-
-    def _count_if_hit(self, visit: Visit, stream: Stream[R]) -> None:
-        if stream.source == "provider":
-            return
-        result = stream.result
-        served_by = stream.served_by or (f"{result.provider}/{result.model}" if result else visit.model)
-        self._books.totals_of(visit.caller.name, served_by).hits += 1
 
     async def _stream(self, visit: Visit, asked: Asked, stream: Stream[Reply]) -> None:
         send = visit.send
@@ -161,7 +156,6 @@ class Gateway:
         request.scope, request.allowed_models = visit.caller.name, visit.caller.grants.models
         stream = await entry.embeddings.open(request)
         result = await stream.whole()
-        self._count_if_hit(visit, stream)
         await visit.reply(200, asked.whole(result), facts_of(stream, dropped, result))
 
     async def _count_tokens(self, visit: Visit, body: bytes) -> None:

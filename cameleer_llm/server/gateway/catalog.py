@@ -80,7 +80,9 @@ class Entry:
 class Catalog:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._config = runtime, runtime.engine.config
-        self._host = runtime.engine.shared(Hosting).host(counts_everyone=True)
+        hosting = runtime.engine.shared(Hosting)
+        hosting.books.counts_everyone = True
+        self._host = hosting.host()
         self._providers = set(Presets(self._config.providers).names()) - {"custom"}
         self._served: dict[str, Served] = {}
         self._by_clients: LRUCache[str, Entry] = LRUCache(MAX_NAMED_BY_CLIENTS)

@@ -19,6 +19,11 @@ _PER_KEY_AND_MODEL = {
     "cache_write_tokens": ("cameleer_cache_write_tokens", "Input tokens written to a prompt cache."),
     "cost": ("cameleer_cost_dollars", "What the priced calls cost."),
     "estimated": ("cameleer_estimated_calls", "Calls whose usage was estimated."),
+    "coalesced": ("cameleer_coalesced_hits", "The hits that shared a call in flight."),
+    "saved_by_cache": ("cameleer_saved_by_cache_dollars", "What cached answers had cost the first time."),
+    "saved_by_coalescing": ("cameleer_saved_by_coalescing_dollars", "What shared answers cost their leader."),
+    "saved_by_prompt_cache": ("cameleer_saved_by_prompt_cache_dollars", "The discount on cached input."),
+    "prompt_cache_premium": ("cameleer_prompt_cache_premium_dollars", "The surcharge for caching input."),
 }
 
 
