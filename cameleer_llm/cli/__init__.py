@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from cameleer_llm.agent.run import RunError
-from cameleer_llm.cli import ask, audit, calls, check, keys, run, runs, sagas, usage
+from cameleer_llm.cli import ask, audit, calls, check, init, keys, providers, run, runs, sagas, usage
 from cameleer_llm.cli.common import fail
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.store import StoreError
@@ -18,6 +18,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,  # Its tracebacks can show local variables, and so keys.
 )
+app.command()(init.init)
+app.command()(providers.providers)
 app.command()(ask.ask)
 app.command()(run.run)
 app.command()(check.check)

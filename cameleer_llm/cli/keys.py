@@ -9,6 +9,7 @@ from cameleer_llm.agent.operating import moment
 from cameleer_llm.cli.common import AsJson, ConfigFile, StoreUrl, fail
 from cameleer_llm.cli.output import print_json, print_table
 from cameleer_llm.cli.storage import opened, rows, transact
+from cameleer_llm.core.messages import Json
 from cameleer_llm.store import access_keys
 
 app = typer.Typer(help="Make, list and revoke the keys that the server asks for.", no_args_is_help=True)
@@ -63,7 +64,7 @@ def create(
 @app.command("list")
 def list_keys(store: StoreUrl = None, config: ConfigFile = None, as_json: AsJson = False) -> None:
     """List their names and grants."""
-    keys = [
+    keys: list[Json] = [
         {
             "name": key.name,
             **msgspec.structs.asdict(key.granted),
@@ -74,9 +75,24 @@ def list_keys(store: StoreUrl = None, config: ConfigFile = None, as_json: AsJson
     ]
     if as_json:
         print_json(keys)
-    else:
-        columns = "name", "tools", "models", "budget", "admin", "created_at", "revoked_at"
-        print_table(keys, *columns, if_empty="There are no keys.")
+        return
+    for key in keys:
+        key.update(_in_words(key))
+    columns = "name", "tools", "models", "limits", "admin", "created_at", "revoked_at"
+    print_table(keys, *columns, if_empty="There are no keys.")
+
+
+def _in_words(key: Json) -> dict[str, str]:
+    period = "" if key["period"] == "total" else f" a {key['period']}"
+    limits = [] if key["budget"] is None else [f"${key['budget']:,.10g}{period}"]
+    units = {"rpm": "rpm", "tpm": "tpm", "concurrency": "at once"}
+    limits += [f"{key[name]} {unit}" for name, unit in units.items() if key[name]]
+    return {
+        "tools": ", ".join(key["tools"]) or "(none)",
+        "models": ", ".join(key["models"]) or "(all)",
+        "limits": ", ".join(limits) or "(none)",
+        "admin": "yes" if key["admin"] else "no",
+    }
 
 
 @app.command()

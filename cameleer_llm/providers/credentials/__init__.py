@@ -3,7 +3,13 @@
 import os
 
 from cameleer_llm.providers.credentials.base import Credentials, Key, MissingKey
+from cameleer_llm.providers.presets import Preset
 from cameleer_llm.providers.target import Target
+
+
+def key_variable(preset: Preset) -> str | None:
+    """The first of its variables that holds a key."""
+    return next((name for name in preset.key_variables if os.environ.get(name, "").strip()), None)
 
 
 def credentials_for(target: Target) -> Credentials:
@@ -17,9 +23,8 @@ def credentials_for(target: Target) -> Credentials:
         or options.profile
         or options.service_account_key
     )
-    for variable in () if chose_cloud_sign_in else preset.key_variables:
-        if (key := os.environ.get(variable, "")).strip():
-            return Key(preset.key_header, key, variable)
+    if not chose_cloud_sign_in and (variable := key_variable(preset)):
+        return Key(preset.key_header, os.environ[variable], variable)
     if preset.cloud == "aws":
         from cameleer_llm.providers.credentials.aws import SigV4
 

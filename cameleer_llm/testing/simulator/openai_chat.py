@@ -1,5 +1,6 @@
 """OpenAI Chat Completions, and the vendors that copy it."""
 
+import json
 import re
 import time
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from cameleer_llm.testing.simulator.rules import (
     require_match,
     require_unique,
 )
+from cameleer_llm.testing.simulator.steps import Answer
 from cameleer_llm.testing.simulator.wire import Json, blocks, sse
 
 FIELDS = """audio frequency_penalty function_call functions logit_bias logprobs max_completion_tokens
@@ -29,6 +31,7 @@ safety_identifier seed service_tier stop store stream stream_options temperature
 top_logprobs top_p user verbosity web_search_options"""
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 PART_TYPES = {"user": ("text", "image_url", "input_audio", "file"), "assistant": ("text", "refusal")}
+NUMBER = re.compile(r"(0|[1-9][0-9]{0,15})(\.[0-9]+)?")
 UNANSWERED = "An assistant message with 'tool_calls' must be followed by tool messages responding to each."
 
 
@@ -36,6 +39,18 @@ class Chat(OpenAI):
     @property
     def is_mistral(self) -> bool:
         return bool(re.fullmatch(r"(mi|mini|magi|code|dev)stral-[\w-]+", self.model))
+
+    def unscripted(self) -> Answer:
+        """The model `demo` calls a tool that the user names, so that an agent can be tried with no script."""
+        last, said = self.body["messages"][-1], self.last_user_text()
+        if self.model != "demo":
+            return super().unscripted()
+        if last["role"] == "tool":
+            return Answer(f'This answer comes from the simulator. The tool said: "{last.get("content")}"')
+        for function in (tool["function"] for tool in self.body.get("tools") or () if "function" in tool):
+            if function["name"].lower() in re.findall(r"[\w-]+", said.lower()):
+                return Answer(tool_calls=[(function["name"], _arguments_in(said, function))])
+        return super().unscripted()
 
     def check(self) -> None:
         self.check_basics("messages")
@@ -142,6 +157,16 @@ class Chat(OpenAI):
     def _envelope(self, kind: str, **fields: object) -> Json:
         identity = {"id": f"chatcmpl-{self.id}", "object": kind, "created": int(time.time())}
         return {**identity, "model": self.model, **fields}
+
+
+def _arguments_in(text: str, function: Json) -> Json:
+    """The words that have a digit, in the order of the function's parameters."""
+    values = [word for word in re.findall(r"\w+(?:[.-]\w+)*", text) if re.search(r"\d", word)]
+    parameters = (function.get("parameters") or {}).get("properties", {})
+    return {
+        name: value if schema.get("type") == "string" or not NUMBER.fullmatch(value) else json.loads(value)
+        for (name, schema), value in zip(parameters.items(), values, strict=False)
+    }
 
 
 def _check_message(message: Json, where: str) -> None:

@@ -140,7 +140,7 @@ class Simulator:
         while callable(step):
             step = step(received)
         if step is None:
-            step = f'This answer comes from the simulator. You said: "{wire.last_user_text()[:200]}"'
+            step = wire.unscripted()
         return Answer(step) if isinstance(step, str) else step
 
     def _record(self, received: Received, transport: asyncio.Transport | None) -> None:

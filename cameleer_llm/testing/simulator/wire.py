@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from cameleer_llm.testing.simulator.reply import Reply, signature
-from cameleer_llm.testing.simulator.steps import Fault, Received
+from cameleer_llm.testing.simulator.steps import Answer, Fault, Received
 
 Json: TypeAlias = dict[str, Any]
 
@@ -49,6 +49,9 @@ class Wire:
 
     def last_user_text(self) -> str:
         return last_user_text(self.body.get("messages", []))
+
+    def unscripted(self) -> Answer:
+        return Answer(f'This answer comes from the simulator. You said: "{self.last_user_text()[:200]}"')
 
     def check(self) -> None:
         """Raise a Rejection if the provider would refuse the request."""
