@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from cameleer_llm.agent.outcomes import ToolOutput
 from cameleer_llm.agent.tools import Action, Tool, ToolContext, ToolError, Unsettled
+from cameleer_llm.core.logs import logged_traceback
 from cameleer_llm.core.messages import Json
 from cameleer_llm.store import Store, StoreError, calls
 from cameleer_llm.store.calls import CallRow, CallStatus
@@ -106,7 +107,7 @@ class Effect:
                 return Ending("unknown", note=f"{subject} {error}.")
             except Exception as error:
                 call = f"Call {self.context.idempotency_key} to {self.tool.name}"
-                log.warning("%s: %s failed", call, subject, exc_info=True)
+                log.warning("%s: %s failed", call, subject, exc_info=logged_traceback(error))
                 # Every HTTP library has a timeout class of its own.
                 kind = getattr(error, "java_class", type(error).__name__).rpartition(".")[2]
                 return Ending("unknown", note=f"{subject} raised {kind}.", timed_out="Time" in kind)

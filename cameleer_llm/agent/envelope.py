@@ -11,10 +11,13 @@ from typing import Any, TypeVar
 from cameleer_llm.agent.effect import Effect
 from cameleer_llm.agent.outcomes import Outcome, Pending, ToolOutput, digest
 from cameleer_llm.agent.signature import InvalidArguments
+from cameleer_llm.agent.spans import tool_span
 from cameleer_llm.agent.tools import Tool, ToolContext, ToolError
+from cameleer_llm.core.logs import logged_traceback
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import MAX_TOOL_TURN_AGE_SECONDS
 from cameleer_llm.core.request import to_json
+from cameleer_llm.core.tracing import traced
 from cameleer_llm.store import Store, StoreError, audit, calls, runs
 from cameleer_llm.store.calls import CallRow, Claimant, Verdict
 from cameleer_llm.store.leases import Lease, alive, extending, patience
@@ -56,6 +59,7 @@ class Envelope:
         self._overdue: set[asyncio.Task[Any]] = set()
         self._next_expiry = 0.0
 
+    @traced(tool_span)
     async def call(
         self, tool: Tool, arguments: Json, origin: Origin, turn_id: str, position: int = 0
     ) -> Outcome:
@@ -200,8 +204,9 @@ def unrecorded_event(outcome: Outcome) -> str:
 async def _needs_approval(tool: Tool, bound: Json, context: ToolContext) -> bool:
     try:
         return tool.approval is not None and bool(await tool.approval(bound, context))
-    except Exception:
-        log.exception("The approval rule of %s failed, so the call waits for a person", tool.name)
+    except Exception as error:
+        message = "The approval rule of %s failed, so the call waits for a person"
+        log.error(message, tool.name, exc_info=logged_traceback(error))
         return True
 
 
@@ -217,7 +222,7 @@ async def _read(tool: Tool, bound: Json, context: ToolContext) -> Outcome:
         message = str(error) or "The tool failed."
     except Exception as error:
         # Its text was not written for the model, and may hold anything.
-        log.warning("The read-only tool %s failed", tool.name, exc_info=True)
+        log.warning("The read-only tool %s failed", tool.name, exc_info=logged_traceback(error))
         message = f"The tool failed with {type(error).__name__}."
     return Outcome(tool.name, "failed", ToolOutput.error(message))
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -11,8 +12,10 @@ from cameleer_llm.agent.envelope import Envelope, Origin
 from cameleer_llm.agent.journal import Journal
 from cameleer_llm.agent.outcomes import Outcome, Pending, ToolOutput
 from cameleer_llm.agent.run import Run
+from cameleer_llm.agent.spans import tool_span
 from cameleer_llm.agent.tools import Action, Tool
 from cameleer_llm.core.request import ToolSpec
+from cameleer_llm.core.tracing import tracer
 from cameleer_llm.store import Transaction, calls
 from cameleer_llm.store.calls import CallRow
 from cameleer_llm.store.runs import RunRow
@@ -76,4 +79,5 @@ async def _undo(envelope: Envelope, tool: Tool, compensate: Action, call: CallRo
     asked = envelope.describe(undo, arguments, own_scope, f"call_{os.urandom(12).hex()}", own_scope.private)
     asked.undoes, asked.key_ttl = call.id, asked.retention
     result = ToolOutput.load(call.output or "").value
-    return await envelope.claim_and_run(undo, tool.convert(arguments), asked, origin, result)
+    work = partial(envelope.claim_and_run, undo, tool.convert(arguments), asked, origin, result)
+    return await (tool_span(work, envelope, undo, arguments, origin) if tracer() else work())

@@ -17,6 +17,8 @@ _REPLAY_NOTE = Text("(This is a replay of the earlier result. It was not done ag
 class RunError(ValueError):
     """There is no such run, or it cannot be used in this way."""
 
+    for_the_log = Exception.__str__
+
 
 class NoSuchRun(RunError):
     pass
@@ -27,7 +29,7 @@ class RunConflict(RunError):
 
 
 class LimitReached(Exception):
-    pass
+    for_the_log = Exception.__str__
 
 
 # These are stored: a field may be added with a default, but never renamed or removed.

@@ -13,6 +13,7 @@ from cameleer_llm.agent.loop import Listener, Loop, completed
 from cameleer_llm.agent.options import LoopOptions
 from cameleer_llm.agent.rollback import roll_back
 from cameleer_llm.agent.run import Run, RunError, Start, Transcript
+from cameleer_llm.agent.spans import run_span
 from cameleer_llm.agent.tools import Tool
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.messages import Json, Message
@@ -20,6 +21,7 @@ from cameleer_llm.core.output import Output
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.request import Request
 from cameleer_llm.core.stream import Callee, TextDelta
+from cameleer_llm.core.tracing import traced
 
 MAX_RUN_ID_CHARS = 500
 
@@ -100,6 +102,7 @@ class Runner:
         await journal.open(None, even_if_completed=undo)
         return await self.go_on(journal, invocation, undo=undo)
 
+    @traced(run_span)
     async def go_on(self, journal: Journal, invocation: Invocation, *, undo: bool = False) -> Run:
         async def before_effect() -> str:
             if invocation.on_effect:

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 
 async def run_span(
-    go_on: Callable[[], tracing.Work[Run]], runner: "Runner", journal: "Journal", *_: object, undo: bool = False
+    go_on: Callable[[], tracing.Work[Run]],
+    runner: "Runner",
+    journal: "Journal",
+    *_: object,
+    undo: bool = False,
 ) -> Run:
     attributes = {
         "gen_ai.operation.name": "invoke_agent",
@@ -28,7 +32,9 @@ async def run_span(
     }
     with tracing.span(f"invoke_agent {runner.step or ''}".strip(), attributes) as span:
         run = await go_on()
-        span.set_attributes({"cameleer.run.status": run.status, "cameleer.run.turns": len(journal.transcript.turns)})
+        span.set_attributes(
+            {"cameleer.run.status": run.status, "cameleer.run.turns": len(journal.transcript.turns)}
+        )
         if run.exception:
             tracing.record_failure(span, run.exception)
         return run

@@ -19,11 +19,14 @@ from cameleer_llm.core.logs import logged_traceback, request_id
 from cameleer_llm.core.tracing import current_ids
 
 LogFormat = Annotated[
-    Literal["text", "json"], typer.Option(envvar="CAMELEER_LOG_FORMAT", help="json is an object on each line.")
+    Literal["text", "json"],
+    typer.Option(envvar="CAMELEER_LOG_FORMAT", help="json is an object on each line."),
 ]
 AccessLog = Annotated[
     bool,
-    typer.Option("--access-log", envvar="CAMELEER_ACCESS_LOG", help="Log every request, not only failed ones."),
+    typer.Option(
+        "--access-log", envvar="CAMELEER_ACCESS_LOG", help="Log every request, not only failed ones."
+    ),
 ]
 
 MAX_MESSAGE_CHARS = 100_000
@@ -67,7 +70,12 @@ def _fields(record: logging.LogRecord) -> dict[str, Any]:
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        origin = {"time": time, "level": record.levelname.lower(), "logger": record.name, "pid": record.process}
+        origin = {
+            "time": time,
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "pid": record.process,
+        }
         return json.dumps(origin | _fields(record))
 
 
@@ -146,7 +154,9 @@ class BackgroundHandler(logging.Handler):
             self._changed.wait_for(lambda: self._lines or self._dropped or self._is_closed)
             if self._dropped and not self._lines:
                 message = f"{self._dropped:,} lines were dropped, because the log was read too slowly"
-                self._add(self._encode(logging.LogRecord("cameleer", logging.WARNING, "", 0, message, (), None)))
+                self._add(
+                    self._encode(logging.LogRecord("cameleer", logging.WARNING, "", 0, message, (), None))
+                )
                 self._dropped = 0
             batch = b""
             while self._lines and (not batch or len(batch) + len(self._lines[0]) <= _ATOMIC_BYTES):

@@ -16,7 +16,8 @@ from cameleer_llm.cli.common import (
     parse_properties,
     route_paths,
 )
-from cameleer_llm.cli.logs import logging_to_stderr
+from cameleer_llm.cli.logs import AccessLog, LogFormat, logging_to_stderr
+from cameleer_llm.cli.traces import exporting_traces
 
 if TYPE_CHECKING:
     from cameleer_llm.runtime import Runtime
@@ -33,6 +34,8 @@ def run(
     profile: Profile = None,
     properties: PropertyList = None,
     log_level: Annotated[Literal["debug", "info", "warning", "error"], typer.Option()] = "info",
+    log_format: LogFormat = "text",
+    access_log: AccessLog = False,
 ) -> None:
     """Run route files, and serve those that start from HTTP."""
     from cameleer_llm.runtime import Runtime
@@ -46,7 +49,11 @@ def run(
         from asyncio import new_event_loop
     else:
         from uvloop import new_event_loop
-    with logging_to_stderr(log_level), asyncio.Runner(loop_factory=new_event_loop) as runner:
+    with (
+        logging_to_stderr(log_level, log_format, access_log),
+        exporting_traces(),
+        asyncio.Runner(loop_factory=new_event_loop) as runner,
+    ):
         runner.run(serve(runtime))
 
 

@@ -13,8 +13,10 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from cameleer_llm.components import wire
+from cameleer_llm.components.http_spans import client_span
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Duration, Options, Secret, declared, plain_name
+from cameleer_llm.core.tracing import traced
 from cameleer_llm.core.uri import FLAG
 from cameleer_llm.engine import Component, Endpoint, Exchange
 from cameleer_llm.engine.addresses import quote_path
@@ -237,6 +239,7 @@ class HttpProducer:
             [("CamelHttpResponseCode", response.status), ("CamelHttpResponseText", response.reason)]
         )
 
+    @traced(client_span)
     async def _request(
         self, method: str, url: URL, headers: CIMultiDict[str], payload: bytes | None, shown: str
     ) -> tuple[aiohttp.ClientResponse, bytes]:

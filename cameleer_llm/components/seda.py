@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
+from contextvars import Context, copy_context
 from functools import cached_property
 from typing import Annotated, Literal
 
@@ -44,7 +45,7 @@ class Channel:
         self._workers = 0
 
     @cached_property
-    def queue(self) -> asyncio.Queue[tuple[Exchange, Outcome]]:
+    def queue(self) -> asyncio.Queue[tuple[Exchange, Outcome, Context]]:
         return asyncio.Queue(self.size)
 
     def wake(self) -> None:
@@ -56,9 +57,10 @@ class Channel:
     async def _work(self) -> None:
         try:
             while not self.queue.empty():
-                exchange, outcome = self.queue.get_nowait()
+                exchange, outcome, senders = self.queue.get_nowait()
                 copies = [await exchange.detach() for _ in self.routes[1:]]
-                failures = await asyncio.gather(*map(self._process, self.routes, [exchange, *copies]))
+                work = map(self._process, self.routes, [exchange, *copies])
+                failures = await senders.run(asyncio.gather, *work)  # Each message stays in its own trace.
                 outcome.set_result(next(filter(None, failures), None))
         finally:
             self._workers -= 1
@@ -105,7 +107,7 @@ def produce(endpoint: Endpoint) -> Processor:
         if not channel.routes and not channel.is_polled:
             log.warning("No route reads %s, so its messages will only pile up", endpoint.uri)
 
-    async def put(item: tuple[Exchange, Outcome]) -> bool:
+    async def put(item: tuple[Exchange, Outcome, Context]) -> bool:
         if channel.queue.full() and not options.block_when_full:
             return False
         try:
@@ -119,7 +121,7 @@ def produce(endpoint: Endpoint) -> Processor:
     async def send(exchange: Exchange) -> None:
         copy, outcome, waits = await exchange.detach(), Outcome(), options.wait_for_task_to_complete
         copy.expects_reply = waits == "Always" or (waits == "IfReplyExpected" and exchange.expects_reply)
-        if not await put((copy, outcome)):
+        if not await put((copy, outcome, copy_context())):
             if options.discard_when_full:
                 return
             raise RouteError("IllegalStateException", f"Queue full: {endpoint.uri}", status=503)
@@ -146,7 +148,7 @@ def poll(endpoint: Endpoint) -> Poller:
     async def take(exchange: Exchange, timeout: float | None) -> bool:
         try:
             async with asyncio.timeout(timeout):
-                message, outcome = await channel.queue.get()
+                message, outcome, _ = await channel.queue.get()
         except TimeoutError:
             return False
         await exchange.begin_effect()

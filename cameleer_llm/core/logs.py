@@ -1,9 +1,9 @@
 """What a log or a span may say of a failure. An error's text often quotes a prompt, a reply or an argument."""
 
 import os
-import re
 from contextvars import ContextVar
 from functools import lru_cache
+from typing import Protocol, runtime_checkable
 
 from cameleer_llm.core.errors import Attempt, ConfigError, ModelError
 
@@ -14,11 +14,11 @@ request_id: ContextVar[str] = ContextVar("request_id", default="")
 """The id that the HTTP caller is given: the gateway's x-request-id, or a route's exchangeId."""
 
 
-class Loggable(Exception):
+@runtime_checkable
+class Loggable(Protocol):
     """An error that knows how much of its text is free of users' data."""
 
-    def for_the_log(self) -> str:
-        return str(self)
+    def for_the_log(self) -> str: ...
 
 
 def logged(failure: BaseException | Attempt) -> str:
@@ -33,7 +33,9 @@ def logged_traceback(error: BaseException, depth: int = 0) -> BaseException:
     """For `exc_info`: a stand-in with the same class name, frames and causes, and the safe text."""
     if _shows_content() or isinstance(error, _StandIn):
         return error
-    stand_in = _named_like(type(error))(_text_of(error)).with_traceback(error.__traceback__)
+    stand_in = _named_like(type(error).__module__, type(error).__name__)(_text_of(error)).with_traceback(
+        error.__traceback__
+    )
     cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     if isinstance(error, BaseExceptionGroup):
         cause = error.exceptions[0]
@@ -47,8 +49,8 @@ class _StandIn(Exception):
 
 
 @lru_cache(maxsize=256)
-def _named_like(kind: type) -> type[_StandIn]:
-    return type(kind.__name__, (_StandIn,), {"__module__": kind.__module__})
+def _named_like(module: str, name: str) -> type[_StandIn]:
+    return type(name, (_StandIn,), {"__module__": module})
 
 
 def _shows_content() -> bool:
@@ -77,8 +79,3 @@ def _of_attempt(attempt: Attempt) -> str:
         return str(attempt)
     said = f"{attempt.kind} {WITHHELD}"
     return str(Attempt(attempt.model, attempt.kind, said, attempt.status, attempt.request_id))
-
-
-def without_url_paths(text: str) -> str:
-    """A path is often built from a tool's arguments."""
-    return re.sub(r"(https?://[^/\s]+)/\S*[^\s:.]", r"\1/...", text)

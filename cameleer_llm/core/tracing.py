@@ -66,7 +66,9 @@ def span(
     """The current span for a block. The library's own would record each exception's text."""
     from opentelemetry import context, trace
 
-    started = (tracer() or trace.NoOpTracer()).start_span(name, parent, trace.SpanKind[kind], known(attributes))
+    started = (tracer() or trace.NoOpTracer()).start_span(
+        name, parent, trace.SpanKind[kind], known(attributes)
+    )
     token = context.attach(trace.set_span_in_context(started, parent))
     try:
         yield started

@@ -83,7 +83,7 @@ class Coordinator:
         gives_up = saga.attempts >= self._settings.max_retry_attempts
         await self._store.run(sagas.postpone, saga, None if gives_up else self._settings.retry_delay)
         plan = f"It waits for `cameleer sagas retry {saga.id}`" if gives_up else "It will be tried again"
-        log.error("Saga %s is still %s. %s. %s", saga.id, saga.status, plan, saga.error)
+        log.error("Saga %s is still %s. %s. `cameleer sagas list` has the cause", saga.id, saga.status, plan)
         return False
 
     async def _act(self, saga: Saga, step: SagaStep, delays: tuple[float, ...]) -> BaseException | None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cameleer_llm.core.errors import ConfigError, ModelError
+from cameleer_llm.core.logs import WITHHELD
 
 MAX_CAUSES = 20
 
@@ -87,6 +88,13 @@ _PYTHON_AS_JAVA: dict[type, str] = {
     socket.gaierror: "UnknownHostException",
     OSError: "IOException",
 }
+# The classes whose messages, as we raise them, are fit for the log.
+_NEVER_QUOTE_DATA = (
+    "CallNotPermittedException", "CamelExchangeException", "ConnectException", "ExchangeTimedOutException",
+    "HttpOperationFailedException", "IllegalStateException", "JsonParseException", "PathNotFoundException",
+    "PredicateValidationException", "RejectedExecutionException", "SocketException", "SocketTimeoutException",
+    "ThrottlerRejectedExecutionException", "TimeoutException", "UnknownHostException",
+)  # fmt: skip
 
 
 class RouteError(Exception):
@@ -100,6 +108,15 @@ class RouteError(Exception):
         self.java_class = JAVA_NAMES.get(java_class, java_class)
         self.status = status
         self.details = details
+
+    def for_the_log(self) -> str:
+        is_plain = self.java_class.rpartition(".")[2] in _NEVER_QUOTE_DATA and not self.details.get(
+            "is_thrown"
+        )
+        if not (is_plain or self.details.get("is_literal")):
+            return WITHHELD
+        # A URL's path is often built from a tool's arguments.
+        return re.sub(r"(https?://[^/\s]+)/\S*[^\s:]", r"\1/...", str(self))
 
 
 class BodyTooLarge(RouteError):

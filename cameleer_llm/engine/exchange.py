@@ -7,6 +7,7 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any, Self
 
+from cameleer_llm.core.logs import logged_traceback
 from cameleer_llm.engine.errors import BodyTooLarge, RouteError
 from cameleer_llm.engine.headers import Headers
 from cameleer_llm.engine.values import MAX_BODY_BYTES, to_text
@@ -103,8 +104,8 @@ class Unit(_Identified):
         while self._endings:
             try:
                 await self._endings.pop()(failure)
-            except Exception:
-                log.exception("Cleaning up after an exchange failed")
+            except Exception as error:
+                log.error("Cleaning up after an exchange failed", exc_info=logged_traceback(error))
 
 
 class TextStream:

@@ -9,9 +9,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from cameleer_llm.core.logs import logged, logged_traceback
 from cameleer_llm.core.options import Duration, Options
 from cameleer_llm.engine.compiler import Compiler, Expression
-from cameleer_llm.engine.errors import Kind, causes, describe, distance
+from cameleer_llm.engine.errors import Kind, causes, distance
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.log_levels import LOG_LEVELS, LogLevel
 from cameleer_llm.engine.source import Node, Place
@@ -163,7 +164,7 @@ async def _waited_to_retry(clause: Clause, exchange: Exchange, error: Exception,
     policy = clause.policy
     has_tries_left = policy.maximum_redeliveries < 0 or tries <= policy.maximum_redeliveries
     retry = not policy.disable_redelivery and await _holds(clause.retry_while, exchange, has_tries_left)
-    where = tries, exchange.id, exchange.unit.blame(error, exchange.route_id), describe(error)
+    where = tries, exchange.id, exchange.unit.blame(error, exchange.route_id), logged(error)
     if policy.log_retry_attempted and (retry or tries > 1):
         log.log(
             LOG_LEVELS[policy.retry_attempted_log_level],
@@ -174,9 +175,8 @@ async def _waited_to_retry(clause: Clause, exchange: Exchange, error: Exception,
         await asyncio.sleep(policy.delay(tries))
     elif policy.log_exhausted and tries > 1:
         message = "Gave up after %d tries of exchange %s in route %s: %s"
-        log.log(
-            LOG_LEVELS[policy.retries_exhausted_log_level], message, *where, exc_info=policy.log_stack_trace
-        )
+        trace = policy.log_stack_trace and logged_traceback(error)
+        log.log(LOG_LEVELS[policy.retries_exhausted_log_level], message, *where, exc_info=trace)
     return retry
 
 
@@ -197,7 +197,7 @@ async def _run_steps(clause: Clause, exchange: Exchange) -> None:
         ):
             raise
         log.warning(
-            "The dead letter endpoint failed, so exchange %s is dropped: %s", exchange.id, describe(failure)
+            "The dead letter endpoint failed, so exchange %s is dropped: %s", exchange.id, logged(failure)
         )
     finally:
         exchange.handling = outer

@@ -1,11 +1,13 @@
 """One route: its source and steps, inside its error handler and onCompletion clauses."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options
+from cameleer_llm.core.tracing import Work, span, traced
 from cameleer_llm.engine.compiler import URI, Compiler
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
@@ -100,6 +102,11 @@ def _processor(route_id: str, steps: Node, own: Scope, wider: list[Scope], compi
     compiler.engine.keeps_originals |= keeps_original
     engine = compiler.engine
 
+    async def in_span(run: Callable[[], Work[None]], exchange: Exchange) -> None:
+        with span(f"route {route_id}", {"cameleer.route.id": route_id, "cameleer.exchange.id": exchange.id}):
+            await run()
+
+    @traced(in_span)
     async def process(exchange: Exchange) -> None:
         if exchange.depth >= MAX_ROUTE_DEPTH:
             raise RouteError("IllegalStateException", f"Routes call each other over {MAX_ROUTE_DEPTH} deep.")

@@ -1,6 +1,7 @@
 """Spreads calls over endpoints that serve the same model, and rests one that fails."""
 
 import hashlib
+import logging
 import random
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,8 +10,11 @@ from time import monotonic
 from typing import Generic
 
 from cameleer_llm.core.errors import Attempt, ModelError
+from cameleer_llm.core.logs import logged
 from cameleer_llm.core.request import Call, NativeRequest, Request
 from cameleer_llm.core.stream import C, Callee, R, Stream
+
+log = logging.getLogger(__name__)
 
 FIRST_REST_SECONDS = 2.0
 MAX_REST_SECONDS = 60.0
@@ -51,6 +55,7 @@ class Balance(Generic[C, R]):
                 failed = error.attempts = failed + error.attempts
                 if error.kind not in _THE_ENDPOINTS_FAULT and error.status != 404:
                     raise
+                log.warning("Resting an endpoint: %s", logged(failed[-1]))
                 self._rest(member, last := error)
                 continue
             member.failures, member.rests_until = 0, 0.0

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Generic
 
 from cameleer_llm.core.errors import Attempt, ModelError
+from cameleer_llm.core.logs import logged
 from cameleer_llm.core.request import is_allowed
 from cameleer_llm.core.stream import C, Callee, R, Stream
 
@@ -31,7 +32,7 @@ class Fallback(Generic[C, R]):
                 failed = error.attempts = failed + error.attempts
                 if position == len(choices):
                     raise
-                log.warning("Falling back: %s", failed[-1])
+                log.warning("Falling back: %s", logged(failed[-1]))
         if failed:
             stream.came_after(failed)
         return stream

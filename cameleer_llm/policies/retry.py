@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Generic
 
 from cameleer_llm.core.errors import Attempt, ModelError
+from cameleer_llm.core.logs import logged
 from cameleer_llm.core.stream import C, Callee, R, Stream
 
 MAX_BACKOFF_SECONDS = 10.0
@@ -35,7 +36,7 @@ class Retry(Generic[C, R]):
                 if not error.retryable or retries == self.max_retries or asked > self.longest_wait:
                     raise
                 wait = self.wait(retries, asked)
-                log.info("Retrying in %.1f s: %s", wait, failed[-1])
+                log.info("Retrying in %.1f s: %s", wait, logged(failed[-1]))
             else:
                 if failed:
                     stream.came_after(failed)

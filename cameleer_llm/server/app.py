@@ -22,6 +22,7 @@ from cameleer_llm.server.gateway.app import Gateway
 from cameleer_llm.server.gateway.catalog import Catalog
 from cameleer_llm.server.keyring import Keyring
 from cameleer_llm.server.ledger import ledger_routes
+from cameleer_llm.server.observed import tracing_requests
 from cameleer_llm.server.replies import EXPECTED_FAILURES, json_reply, refusal
 from cameleer_llm.server.rest import ByMethod, starlette_routes
 from cameleer_llm.server.tools import tool_routes
@@ -59,7 +60,7 @@ def create_app(runtime: Runtime) -> Starlette:
 
     return Starlette(
         routes=routes,
-        middleware=[Middleware(front)],
+        middleware=[Middleware(tracing_requests), Middleware(front)],
         exception_handlers=dict.fromkeys((*EXPECTED_FAILURES, Exception), _refuse),
         lifespan=lifespan,
     )

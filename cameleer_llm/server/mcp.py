@@ -18,6 +18,7 @@ from starlette.routing import Route
 from cameleer_llm.agent.outcomes import Outcome, ToolOutput, digest
 from cameleer_llm.agent.tools import Tool
 from cameleer_llm.components.agents.toolbox import Toolbox
+from cameleer_llm.core.logs import logged_traceback
 from cameleer_llm.core.messages import Document, Image, Json, Text
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import ServerSettings
@@ -81,7 +82,7 @@ class McpEndpoint:
             return _result(await self._call(caller, tool, arguments, key), key)
         except Exception as error:
             if not isinstance(error, EXPECTED_FAILURES):
-                log.exception("The MCP call to %s failed", tool.name)
+                log.error("The MCP call to %s failed", tool.name, exc_info=logged_traceback(error))
             return types.CallToolResult(content=[_block(Text(for_the_caller(error).detail))], is_error=True)
 
     async def _call_on_record(

@@ -19,6 +19,7 @@ from starlette.types import Receive, Scope, Send
 from cameleer_llm.components import wire
 from cameleer_llm.components.rest import PATH_PARAMETER, HttpRoute
 from cameleer_llm.core.errors import ModelError
+from cameleer_llm.core.logs import request_id
 from cameleer_llm.engine import Exchange
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import TextStream
@@ -75,6 +76,7 @@ class Handler:
 
     async def answer(self, request: Request, send: Send) -> None:
         exchange = await self._exchange(request)
+        request_id.set(exchange.id)
         reply_began = False
 
         async def process(exchange: Exchange) -> None:

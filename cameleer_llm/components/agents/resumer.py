@@ -9,7 +9,7 @@ from cameleer_llm.agent.journal import Journal
 from cameleer_llm.agent.runner import Invocation
 from cameleer_llm.components.agents.state import exchange_for
 from cameleer_llm.components.agents.toolbox import Toolbox
-from cameleer_llm.engine.errors import describe
+from cameleer_llm.core.logs import logged
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.store import StoreError, runs
 
@@ -61,7 +61,7 @@ class Resumer:
             while await self._advance(Journal(self._envelope, run_id), step):
                 pass
         except Exception as error:
-            log.error("Run %s will be tried again in %d s: %s", run_id, RETRY_SECONDS, describe(error))
+            log.error("Run %s will be tried again in %d s: %s", run_id, RETRY_SECONDS, logged(error))
         finally:
             self._resuming.discard(run_id)
 
@@ -98,7 +98,7 @@ class Resumer:
             "Run %s is %s. %s",
             run.id,
             run.status,
-            run.error or "",
+            logged(run.exception) if run.exception else "",
         )
 
     async def _deliver(self, journal: Journal, step: "ToolStep", row: runs.RunRow) -> None:

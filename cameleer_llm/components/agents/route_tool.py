@@ -12,12 +12,13 @@ from cameleer_llm.agent.tools import Action, Tool, ToolContext, ToolError, Unset
 from cameleer_llm.components.agents.state import exchange_for_call
 from cameleer_llm.components.agents.toolbox import Toolbox
 from cameleer_llm.core.errors import ConfigError, suggest
+from cameleer_llm.core.logs import logged
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.options import Duration, Options
 from cameleer_llm.core.request import ToolSpec
 from cameleer_llm.core.shapes import checker_for
 from cameleer_llm.engine import Component, Endpoint, Exchange, Processor, Route
-from cameleer_llm.engine.errors import RouteError, class_name, describe
+from cameleer_llm.engine.errors import RouteError, class_name
 from cameleer_llm.engine.languages.simple import Simple
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.values import is_true, to_bool, to_text
@@ -127,7 +128,7 @@ def _running(process: Processor, start: Start, engine: Engine) -> Action:
         except Exception as error:
             if isinstance(error, ToolError | Unsettled) or exchange.unit.has_lasting_effects:
                 raise
-            log.warning("Call %s failed, having changed nothing: %s", call.idempotency_key, describe(error))
+            log.warning("Call %s failed, having changed nothing: %s", call.idempotency_key, logged(error))
             raise ToolError(f"{_for_the_model(error)} Nothing was changed.") from error
         return "No result" if result is None else result
 

@@ -1,7 +1,7 @@
 """Steps that decide which steps run next."""
 
 import asyncio
-from typing import Annotated
+from typing import Annotated, Any
 
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options
@@ -104,10 +104,11 @@ def throw_exception(node: Node, options: ThrowOptions, compiler: Compiler) -> Pr
     if kind is Exception:
         kind = "java.lang.Exception"
     compiler.thrown.add(kind)
+    details: dict[str, Any] = {"is_thrown": True, "is_literal": "${" not in node["message"].text}
 
     async def run(exchange: Exchange) -> None:
         text = to_text(await message(exchange))
-        raise RouteError(kind, text, is_thrown=True) if isinstance(kind, str) else kind(text)
+        raise RouteError(kind, text, **details) if isinstance(kind, str) else kind(text)
 
     return run
 

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
+from cameleer_llm.core.logs import request_id
 from cameleer_llm.core.reply import Result
 from cameleer_llm.core.stream import R, Stream
 from cameleer_llm.server.gateway.clients.base import Refusal
@@ -29,6 +30,7 @@ class Visit:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope, self.receive, self.send = scope, receive, send
         self.id = b"req_%b%x" % (_PROCESS, next(_numbers))
+        request_id.set(self.id.decode())
         self.model = ""
         self.status = 499
         self.has_begun = False
