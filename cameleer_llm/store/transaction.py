@@ -12,6 +12,8 @@ Mode = Literal["synced", "unsynced", "read"]
 class StoreError(Exception):
     """The store could not be opened, read or written. A write that fails so may still have been made."""
 
+    for_the_log = Exception.__str__
+
 
 class LeaseLost(StoreError):
     """The lease ran out, and another worker has taken over."""

@@ -25,6 +25,7 @@ from cameleer_llm.server.gateway.metrics import Metrics
 from cameleer_llm.server.gateway.refusals import providers_own_words, refusal_for
 from cameleer_llm.server.gateway.route_model import request_key
 from cameleer_llm.server.gateway.visit import Visit, facts_of
+from cameleer_llm.server.observed import log_request, logging_requests
 
 Handler = Callable[[Visit, bytes], Awaitable[None]]
 
@@ -37,7 +38,7 @@ _LOOP = (
 class Gateway:
     def __init__(self, gate: Gate, engine: Engine, catalog: Catalog, taken: Container[str]) -> None:
         """The rest of the server is behind `gate`. `taken` holds the paths that the user's own routes serve."""
-        self._catalog, self._gate = catalog, gate
+        self._catalog, self._gate, self._others = catalog, gate, logging_requests(gate)
         hosting = engine.shared(Hosting)
         self._books, self._via = hosting.books, (b"via", hosting.via.encode())
         self._max_body = engine.properties.settings(ServerSettings).max_body_size
@@ -58,7 +59,7 @@ class Gateway:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         endpoint = self._paths.get(scope.get("path", ""))
         if endpoint is None:
-            return await self._gate(scope, receive, send)
+            return await self._others(scope, receive, send)
         method, client, handler = endpoint
         visit, began = Visit(scope, receive, send), monotonic()
         try:
@@ -77,6 +78,8 @@ class Gateway:
                 refusal.status, body, [(k.encode(), v.encode()) for k, v in refusal.headers.items()]
             )
         finally:
+            key = visit.caller.name if hasattr(visit, "caller") else ""
+            log_request(scope, visit.status, monotonic() - began, key, visit.model)
             if method == "POST":
                 self._metrics.count(visit.model, visit.status, monotonic() - began)
                 if visit.status >= 400 and visit.status != 499 and hasattr(visit, "caller"):

@@ -8,6 +8,7 @@ import msgspec
 from starlette.exceptions import HTTPException
 
 from cameleer_llm.core.errors import ModelError
+from cameleer_llm.core.logs import logged, logged_traceback
 from cameleer_llm.server.gateway.clients.base import Refusal
 from cameleer_llm.server.replies import for_the_caller
 
@@ -29,7 +30,7 @@ def refusal_for(failure: Exception, request_id: str) -> Refusal:
         return _from_model(failure, request_id)
     error: HTTPException = for_the_caller(failure)
     if error.status_code == 500:
-        log.error("Request %s failed", request_id, exc_info=failure)
+        log.error("Request %s failed", request_id, exc_info=logged_traceback(failure))
     code = "invalid_api_key" if error.status_code == 401 else None
     return Refusal(error.status_code, error.detail, code=code, headers=error.headers)
 
@@ -39,7 +40,7 @@ def _from_model(error: ModelError, request_id: str) -> Refusal:
     message = error.message.partition(" (POST ")[0]  # A provider's address is not the client's business.
     headers = {"x-cameleer-attempts": str(len(error.attempts))}
     if kind not in ("limit", "budget", "invalid_request", "context_overflow", "content_filter"):
-        log.warning("Request %s: %s", request_id, str(error))
+        log.warning("Request %s: %s", request_id, logged(error))
     if kind == "authentication":  # A 401 would tell the client that its own key is wrong.
         status, message = (
             502,
