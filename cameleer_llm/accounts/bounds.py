@@ -107,8 +107,7 @@ def _native_bounds(request: NativeRequest) -> Bounds:
             unbounded_by = next(
                 (f"the tool {kind[:50]}" for kind in kinds if not kind.startswith(_CLIENT_TOOLS)), None
             )
-    conversation = bytes(fields.get("messages") or fields.get("input") or b"")
-    if b'url"' in conversation or b"base64" in conversation or b'file_id"' in conversation:
+    if request.outline.has_media:
         try:
             tokens = _input_tokens(request.translate())
         except ModelError:

@@ -15,7 +15,7 @@ from cameleer_llm.core.output import Output
 
 MAX_DROPPED = 32
 
-_NOT_SENT = ("stream", "translate", "conversation", "dropped")
+_NOT_SENT = ("stream", "translate", "conversation", "dropped", "outline")
 _encoder = msgspec.json.Encoder(enc_hook=plain_value)
 
 
@@ -74,6 +74,22 @@ class Request(Call):
     """`CallOptions` that override the endpoint's."""
 
 
+class Outline(msgspec.Struct, frozen=True, gc=False):
+    """What is known of a native conversation without reading its text."""
+
+    roles: Sequence[object] = ()
+    opening: object = ""
+    """The first user message's content, which may still be `Raw`."""
+    has_media: bool = False
+    """Or anything else whose tokens its bytes do not bound."""
+
+    def opening_text(self) -> str:
+        """Without the cache marker that it has on one turn and not on the next."""
+        content = msgspec.json.decode(to_json(self.opening))
+        parts = content if isinstance(content, list) else [content]
+        return "".join([str(part.get("text") or "" if isinstance(part, dict) else part) for part in parts])
+
+
 class NativeRequest(Call):
     """A body already in a wire format. It is parsed only if it has to go out in another."""
 
@@ -88,6 +104,7 @@ class NativeRequest(Call):
     conversation: Callable[[], Request] | None = None
     """Reads only the history and tools, for a provider that takes the other fields as they are."""
     dropped: list[str] = []
+    outline: Outline = Outline()
 
     def drop(self, name: str) -> None:
         note_dropped(self.dropped, name)

@@ -12,7 +12,7 @@ from cameleer_llm.core.errors import ModelError, bad_reply
 from cameleer_llm.core.messages import INSTRUCTING, Json, Message
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.reply import Embeddings, Reply
-from cameleer_llm.core.request import ToolSpec
+from cameleer_llm.core.request import NativeRequest, ToolSpec
 from cameleer_llm.core.stream import Event
 from cameleer_llm.providers.failures import reported_error
 from cameleer_llm.providers.framing import ServerSentEvents
@@ -108,7 +108,7 @@ class WireFormat:
     """Instructions have a place of their own, outside the conversation."""
     streams_as_json: bool = False
     """Its streams may be labelled application/json, like a whole reply."""
-    pass_through: Callable[[Json, bool, Target], Json] | None = None
+    pass_through: Callable[[Json, NativeRequest, Target], Json] | None = None
     """Fits a client's own body to the target."""
     relay: Callable[[], StreamDecoder] | None = None
     """In place of `stream_decoder`, for a client that reads this format itself."""
@@ -149,8 +149,8 @@ def text_of(value: object) -> str:
     return value
 
 
-def with_model(fields: Json, streamed: bool, target: Target) -> Json:
-    return fields | ({"model": target.model, "stream": True} if streamed else {"model": target.model})
+def with_model(fields: Json, request: NativeRequest, target: Target) -> Json:
+    return fields | ({"model": target.model, "stream": True} if request.stream else {"model": target.model})
 
 
 def with_extra_fields(body: Json, extra: Mapping[str, Any]) -> Json:

@@ -89,7 +89,7 @@ class PromptMaker:
                 request.drop("reasoning")
             kept = {name: value for name, value in fields.items() if name not in self._format.history_fields}
             fields = self._format.encode(self.make(conversation), self._target) | kept
-        return self._format.pass_through(fields, request.stream, self._target)
+        return self._format.pass_through(fields, request, self._target)
 
     def can_pass_through(self, request: NativeRequest) -> bool:
         """Not if the endpoint's own options have to be worked in, or the history has to be adapted."""
@@ -97,6 +97,10 @@ class PromptMaker:
             not self._has_options
             and self._issuers.issuperset(request.issuers)
             and all(map(self._fit_id.fullmatch, request.call_ids))
+            and not (
+                self._target.preset.one_system_message
+                and any(role in INSTRUCTING for role in request.outline.roles[1:])
+            )
         )
 
     def _options(self, request: Request) -> ModelOptions:

@@ -14,7 +14,12 @@ from cameleer_llm.engine.settings import MainSettings, ServerSettings
 from cameleer_llm.runtime import Runtime
 from cameleer_llm.server.access import is_loopback
 from cameleer_llm.server.app import create_app
+from cameleer_llm.server.connections import Connection
 from cameleer_llm.store import Store, access_keys
+
+KEEP_IDLE_CONNECTION_SECONDS = (
+    75  # Longer than clients and load balancers keep one, so that they close it first.
+)
 
 
 class _Server(uvicorn.Server):
@@ -59,7 +64,9 @@ async def listening(runtime: Runtime) -> AsyncIterator[str]:
             config = uvicorn.Config(
                 app,
                 lifespan="on",
+                http=Connection,
                 ws="none",
+                timeout_keep_alive=KEEP_IDLE_CONNECTION_SECONDS,
                 log_config=None,
                 log_level="warning",
                 access_log=False,

@@ -1,8 +1,11 @@
 """Fits a client's own Chat Completions body to a vendor's quirks."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from cameleer_llm.core.messages import Json
+from cameleer_llm.core.request import NativeRequest
 from cameleer_llm.providers.codec import ACKNOWLEDGEMENT, decode_json, with_extra_fields, with_model
 from cameleer_llm.providers.presets import Preset
 from cameleer_llm.providers.target import Target
@@ -10,8 +13,8 @@ from cameleer_llm.providers.target import Target
 _NULL = msgspec.Raw(b"null")
 
 
-def pass_through(fields: Json, streamed: bool, target: Target) -> Json:
-    body, preset = with_model(fields, streamed, target), target.preset
+def pass_through(fields: Json, request: NativeRequest, target: Target) -> Json:
+    body, preset = with_model(fields, request, target), target.preset
     for name, ours in (
         ("max_tokens", preset.max_tokens_field),
         ("max_completion_tokens", preset.max_tokens_field),
@@ -19,19 +22,19 @@ def pass_through(fields: Json, streamed: bool, target: Target) -> Json:
     ):
         if name != ours and name in body and (value := body.pop(name)) != _NULL:
             body[ours] = value
-    if isinstance(messages := body.get("messages"), msgspec.Raw) and _may_not_fit(bytes(messages), preset):
+    if isinstance(messages := body.get("messages"), msgspec.Raw) and _may_not_fit(
+        request.outline.roles, preset
+    ):
         body["messages"] = _fitted(decode_json(messages), preset)
-    if streamed and preset.stream_options:
+    if request.stream and preset.stream_options:
         return with_extra_fields(body, {"stream_options.include_usage": True})
     body.pop("stream_options", None)
     return body
 
 
-def _may_not_fit(messages: bytes, preset: Preset) -> bool:
+def _may_not_fit(roles: Sequence[object], preset: Preset) -> bool:
     minds_calls = preset.tool_turn_fields or preset.foreign_call_fields or not preset.user_after_result
-    return bool(minds_calls and b'"tool_call_id"' in messages) or (
-        not preset.developer_role and b'"developer"' in messages
-    )
+    return bool(minds_calls and "tool" in roles) or (not preset.developer_role and "developer" in roles)
 
 
 def _fitted(messages: list[Json], preset: Preset) -> list[Json]:

@@ -1,5 +1,6 @@
 """What the three formats share in reading a request's outside: its fields, left unparsed."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import msgspec
 
 from cameleer_llm.core.messages import Image, Json
 from cameleer_llm.core.reply import Reply
-from cameleer_llm.core.request import NativeRequest
+from cameleer_llm.core.request import NativeRequest, Outline
 from cameleer_llm.server.gateway.clients.base import Asked, Refusal, Writer
 from cameleer_llm.server.gateway.clients.translation import Translation
 
@@ -18,6 +19,18 @@ Headers = Sequence[tuple[bytes, bytes]]
 
 _decode_fields = msgspec.json.Decoder(Fields).decode
 _TEXT, _FLAG = msgspec.json.Decoder(str), msgspec.json.Decoder(bool | None)
+
+NO_CONTENT = msgspec.Raw(b"null")
+_OPENS_A_LIST = ord("[")
+_MEDIA = re.compile("^$|image|document|file|url|screenshot|upload|item_reference|computer_call_output")
+
+
+class _Part(msgspec.Struct, gc=False):
+    type: str = ""
+    content: msgspec.Raw = NO_CONTENT
+
+
+_decode_parts = msgspec.json.Decoder(list[_Part]).decode
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,3 +94,24 @@ def field(fields: Fields, name: str, decoder: msgspec.json.Decoder[Any]) -> Any:
         fault, _, inside = str(error).partition(" - at `$")
         path = name + inside.removesuffix("`")
         raise Refusal(400, f"{path}: {fault}.", code="invalid_type", param=path) from None
+
+
+def is_media(kind: str) -> bool:
+    return kind != "text" and _MEDIA.search(kind) is not None
+
+
+def holds_media(content: msgspec.Raw, depth: int = 0) -> bool:
+    """Text is not decoded. What cannot be told is taken to be media, and so is looked at more closely."""
+    if memoryview(content)[0] != _OPENS_A_LIST:
+        return False
+    try:
+        return depth > 2 or any(
+            is_media(part.type) or holds_media(part.content, depth + 1) for part in _decode_parts(content)
+        )
+    except (ValueError, RecursionError):
+        return True
+
+
+def outline(turns: Sequence[Any], has_media: bool) -> Outline:
+    roles = [turn.role for turn in turns]
+    return Outline(roles, turns[roles.index("user")].content if "user" in roles else "", has_media)

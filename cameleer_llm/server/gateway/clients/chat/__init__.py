@@ -1,11 +1,21 @@
 """Clients of OpenAI Chat Completions."""
 
+from operator import attrgetter
+
 import msgspec
 
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.request import NativeRequest
-from cameleer_llm.server.gateway.clients.asked import Format, Headers, LazyAsked, field
+from cameleer_llm.server.gateway.clients.asked import (
+    NO_CONTENT,
+    Format,
+    Headers,
+    LazyAsked,
+    field,
+    holds_media,
+    outline,
+)
 from cameleer_llm.server.gateway.clients.base import ClientFormat
 from cameleer_llm.server.gateway.clients.carrier import CARRIED, MARK
 from cameleer_llm.server.gateway.clients.chat.reply import ChatWriter, completion, repaired
@@ -19,11 +29,14 @@ class _Call(msgspec.Struct, gc=False):
 
 
 class _Turn(msgspec.Struct, gc=False):
+    role: object = None
+    content: msgspec.Raw = NO_CONTENT
     tool_calls: list[_Call] | None = None
     reasoning_content: object = None
     reasoning_details: object = None
 
 
+_content = attrgetter("content")
 _TURNS = msgspec.json.Decoder(list[_Turn])
 _STREAM_OPTIONS = msgspec.json.Decoder(Json | None)
 
@@ -35,7 +48,9 @@ class ChatAsked(LazyAsked):
     def survey(self, request: NativeRequest, headers: Headers) -> None:
         fields, signed = request.fields, False
         calls: list[_Call] = []
-        for turn in field(fields, "messages", _TURNS):
+        turns = field(fields, "messages", _TURNS)
+        request.outline = outline(turns, any(map(holds_media, map(_content, turns))))
+        for turn in turns:
             if turn.tool_calls:
                 calls += turn.tool_calls
             if turn.reasoning_content or turn.reasoning_details:

@@ -7,7 +7,16 @@ import msgspec
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.request import NativeRequest
-from cameleer_llm.server.gateway.clients.asked import Format, Headers, LazyAsked, field
+from cameleer_llm.server.gateway.clients.asked import (
+    NO_CONTENT,
+    Format,
+    Headers,
+    LazyAsked,
+    field,
+    holds_media,
+    is_media,
+    outline,
+)
 from cameleer_llm.server.gateway.clients.base import ClientFormat, Refusal
 from cameleer_llm.server.gateway.clients.carrier import CARRIED, MARK
 from cameleer_llm.server.gateway.clients.messages.reply import MessagesWriter, error_body, message, repaired
@@ -19,9 +28,12 @@ class _Block(msgspec.Struct, gc=False):
     id: object = None
     signature: object = None
     data: object = None
+    text: msgspec.Raw = NO_CONTENT
+    content: msgspec.Raw = NO_CONTENT
 
 
 class _Turn(msgspec.Struct, gc=False):
+    role: object = None
     content: str | list[_Block] = ""
 
 
@@ -33,14 +45,18 @@ class MessagesAsked(LazyAsked):
     translation = MessagesTranslation
 
     def survey(self, request: NativeRequest, headers: Headers) -> None:
-        call_ids = []
-        for turn in field(request.fields, "messages", _TURNS):
+        call_ids, has_media = [], False
+        turns = field(request.fields, "messages", _TURNS)
+        for turn in turns:
             for block in () if isinstance(turn.content, str) else turn.content:
+                if block.type == "text":
+                    continue
+                has_media = has_media or is_media(block.type) or holds_media(block.content)
                 if block.type == "tool_use":
                     call_ids.append(str(block.id))
                 elif (signed := block.signature or block.data) and str(signed).startswith(MARK):
                     request.issuers = (CARRIED,)
-        request.call_ids = tuple(call_ids)
+        request.call_ids, request.outline = tuple(call_ids), outline(turns, has_media)
         for name, value in headers:
             if name.startswith(b"anthropic-"):
                 _forward(name, value, request.headers)

@@ -4,8 +4,17 @@ import msgspec
 
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import Reply
-from cameleer_llm.core.request import NativeRequest
-from cameleer_llm.server.gateway.clients.asked import Format, Headers, LazyAsked, field
+from cameleer_llm.core.request import NativeRequest, Outline
+from cameleer_llm.server.gateway.clients.asked import (
+    NO_CONTENT,
+    Format,
+    Headers,
+    LazyAsked,
+    field,
+    holds_media,
+    is_media,
+    outline,
+)
 from cameleer_llm.server.gateway.clients.base import ClientFormat
 from cameleer_llm.server.gateway.clients.carrier import CARRIED, MARK
 from cameleer_llm.server.gateway.clients.openai import error_body
@@ -16,9 +25,17 @@ from cameleer_llm.server.gateway.clients.responses.stream import ResponsesWriter
 
 class _Item(msgspec.Struct, gc=False):
     type: str | None = None
+    role: object = None
+    content: msgspec.Raw = NO_CONTENT
+    output: msgspec.Raw = NO_CONTENT
     id: str | None = None
     call_id: str | None = None
     encrypted_content: str | None = None
+
+    @property
+    def has_media(self) -> bool:
+        kind = self.type or ("message" if self.role else "item_reference")
+        return is_media(kind) or holds_media(self.content) or holds_media(self.output)
 
     @property
     def is_marked(self) -> bool:
@@ -33,7 +50,10 @@ class ResponsesAsked(LazyAsked):
 
     def survey(self, request: NativeRequest, headers: Headers) -> None:
         items = field(request.fields, "input", _INPUT) if "input" in request.fields else None
-        if isinstance(items, list):
+        if isinstance(items, str):
+            request.outline = Outline(["user"], items)
+        elif items:
+            request.outline = outline(items, any(item.has_media for item in items))
             request.call_ids = tuple([item.call_id or "" for item in items if item.type == "function_call"])
             if any(item.is_marked for item in items):
                 request.issuers = (CARRIED,)
