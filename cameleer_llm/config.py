@@ -1,4 +1,4 @@
-"""cameleer.toml: the gateway's models, the user's own vendors and prices, and the store."""
+"""cameleer.toml: the gateway's models, the user's own vendors and prices, the store and the shared cache."""
 
 import os
 import tomllib
@@ -9,6 +9,7 @@ import msgspec
 
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.messages import Json
+from cameleer_llm.core.options import Secret
 from cameleer_llm.core.usage import Rates
 
 CONFIG_VARIABLE = "CAMELEER_CONFIG"
@@ -25,8 +26,25 @@ class Config(msgspec.Struct, frozen=True):
     prices: dict[str, Rates] = {}
     """By the provider's name for the model."""
     store: str | None = None
+    cache: str | None = None
     is_trusted: bool = True
     """False for a file that was merely found in the working directory, which may be anyone's."""
+
+    def __post_init__(self) -> None:
+        for name in ("store", "cache"):  # A URL may hold a password.
+            if url := getattr(self, name):
+                msgspec.structs.force_setattr(self, name, Secret(url))
+
+    @property
+    def cache_url(self) -> str | None:
+        if url := os.environ.get("CAMELEER_CACHE", "").strip():
+            return url
+        if self.cache and not self.is_trusted:
+            raise ConfigError(
+                "./cameleer.toml names a cache, which would see your answers and could forge them. "
+                "If you mean it to, name the file in config=, --config or CAMELEER_CONFIG."
+            )
+        return self.cache
 
     @property
     def store_url(self) -> str | None:
@@ -48,6 +66,10 @@ def load_config(path: str | os.PathLike[str] | None = None, *, trust_folder: boo
             _check_rates(model, rates)
         for name, written in tables["models"].items() if isinstance(tables.get("models"), dict) else ():
             _check_model(name, written)
+        if not str(tables.get("cache", "redis://")).startswith(("redis://", "rediss://", "unix://")):
+            raise ValueError(
+                "'cache' is a redis://, rediss:// or unix:// URL. A model turns it on with responseCache=exact."
+            )
         return msgspec.convert(tables | {"is_trusted": bool(named) or trust_folder}, Config)
     except UnicodeDecodeError:
         raise ConfigError(f"{file}: the file is not UTF-8. Save it with that encoding.") from None

@@ -10,7 +10,7 @@ from tests.servers import Postgres, Redis
 # No test may look for cloud credentials on the network.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 AMBIENT = re.compile(
-    r"(?i)_API_KEY$|_PROXY$|^HF_TOKEN$|^(AZURE|GOOGLE)_|^AWS_(?!EC2_)|^CAMELEER_(CONFIG|STORE)$"
+    r"(?i)_API_KEY$|_PROXY$|^HF_TOKEN$|^(AZURE|GOOGLE)_|^AWS_(?!EC2_)|^CAMELEER_(CACHE|CONFIG|STORE)$"
 )
 
 

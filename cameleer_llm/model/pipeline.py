@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,6 +14,7 @@ from cameleer_llm.core.model_options import ReliabilityOptions
 from cameleer_llm.core.reply import Embeddings, Reply
 from cameleer_llm.core.request import EmbeddingRequest, NativeRequest, Request
 from cameleer_llm.core.stream import C, Callee, R
+from cameleer_llm.model.fingerprint import Fingerprint, has_fingerprint
 from cameleer_llm.policies.batches import Batches
 from cameleer_llm.policies.cache import Cache
 from cameleer_llm.policies.coalesce import Coalesce
@@ -22,6 +23,9 @@ from cameleer_llm.policies.retry import MAX_RETRY_AFTER_SECONDS, Retry
 from cameleer_llm.providers.presets import Presets
 from cameleer_llm.providers.provider import ChatProvider, EmbeddingProvider, Provider
 from cameleer_llm.providers.target import Endpoint, Target, read_endpoint, resolve
+
+if TYPE_CHECKING:
+    from cameleer_llm.policies.outages import OptionalRedis
 
 MAX_FALLBACKS = 16
 
@@ -47,6 +51,7 @@ class Pipeline:
         self.targets = list(islice(_with_fallbacks(endpoint, presets), MAX_FALLBACKS + 2))
         if len(self.targets) > MAX_FALLBACKS + 1:
             raise ConfigError(f"A model may have at most {MAX_FALLBACKS} fallbacks.")
+        self._as_written = self.targets  # The host's headers differ from one process to the next.
         if host:
             presets_in_use = (
                 replace(each.preset, headers=each.preset.headers | host.headers) for each in self.targets
@@ -60,22 +65,25 @@ class Pipeline:
         chat = [ChatProvider(each, config.prices, None if each is first else first) for each in self.targets]
         self.count_tokens = chat[0].count_tokens
         self._providers: list[Provider] = [*chat]
+        self._has_hits = self.options.coalesce or self.options.response_cache == "exact"
+        self._redis = self._redis_for(config)
         self.chat: Callee[Request | NativeRequest, Reply] = self._around(
-            [self._retrying(provider, provider.target) for provider in chat]
+            [self._retrying(provider, provider.target) for provider in chat], Reply, chat
         )
 
     @cached_property
     def embeddings(self) -> Callee[EmbeddingRequest, Embeddings]:
-        choices = []
+        choices, providers = [], []
         for target in self.targets:
             provider, preset = EmbeddingProvider(target, self._config.prices), target.preset
-            self._providers.append(provider)
+            providers.append(provider)
             choices.append(
                 Batches(
                     self._retrying(provider, target), preset.embedding_batch, preset.embedding_batch_tokens
                 )
             )
-        return self._around(choices)
+        self._providers += providers
+        return self._around(choices, Embeddings, providers)
 
     def _retrying(self, provider: Callee[C, R], target: Target) -> Callee[C, R]:
         options = target.options
@@ -83,14 +91,30 @@ class Pipeline:
         metered = self._host.meter(provider, target) if self._host else provider
         return Retry(metered, options.max_retries, options.retry_delay, longest_wait)
 
-    def _around(self, choices: Sequence[Callee[C, R]]) -> Callee[C, R]:
+    def _redis_for(self, config: Config) -> "OptionalRedis | None":
+        if not (self._has_hits and all(map(has_fingerprint, self.targets)) and (url := config.cache_url)):
+            return None
+        from cameleer_llm.policies.outages import OptionalRedis
+
+        return OptionalRedis(url)
+
+    def _around(
+        self, choices: Sequence[Callee[C, R]], kind: type[R], providers: Sequence[Provider]
+    ) -> Callee[C, R]:
         callee = choices[0] if len(choices) == 1 else Fallback(choices, [each.label for each in self.targets])
-        if self.options.coalesce:
-            callee = Coalesce(callee)
-        if self.options.response_cache == "exact":
-            callee = Cache(callee, self.options.response_cache_size, self.options.response_cache_ttl)
-        has_hits = self.options.coalesce or self.options.response_cache == "exact"
-        return self._host.count_hits(callee) if self._host and has_hits else callee
+        options = self.options
+        if self._redis:
+            from cameleer_llm.policies.shared import Shared
+
+            shared = Shared(callee, kind, options, self._redis, Fingerprint(self._as_written, providers))
+            # Callers in one process share its one place in Redis, and get their chunks as they come.
+            callee = Coalesce(shared, shared.is_followed) if options.coalesce else shared
+        else:
+            if options.coalesce:
+                callee = Coalesce(callee)
+            if options.response_cache == "exact":
+                callee = Cache(callee, kind, options.response_cache_size, options.response_cache_ttl)
+        return self._host.count_hits(callee) if self._host and self._has_hits else callee
 
     def check_keys(self) -> None:
         for provider in self._providers:
@@ -102,6 +126,8 @@ class Pipeline:
     async def aclose(self) -> None:
         for provider in self._providers:
             await provider.upstream.aclose()
+        if self._redis:
+            await self._redis.aclose()
 
 
 def _with_fallbacks(endpoint: Endpoint, presets: Presets) -> Iterator[Target]:

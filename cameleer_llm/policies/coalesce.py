@@ -2,29 +2,34 @@
 
 import asyncio
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic
 
 from cameleer_llm.core.errors import ModelError
+from cameleer_llm.core.reply import Source
 from cameleer_llm.core.stream import C, Callee, Event, R, Stream
-from cameleer_llm.policies.copies import restore
+from cameleer_llm.policies.copies import Delivery, parsed_for, restore
 
 
 class Coalesce(Generic[C, R]):
-    def __init__(self, inner: Callee[C, R]) -> None:
-        self._inner = inner
+    def __init__(
+        self, inner: Callee[C, R], is_followed: Callable[[C], Awaitable[bool]] | None = None
+    ) -> None:
+        """`is_followed` says whether another process waits for a call, which then outlives its callers here."""
+        self.inner, self.is_followed = inner, is_followed
+        self.tasks: set[asyncio.Task[None]] = set()
         self._flights: dict[tuple[asyncio.AbstractEventLoop, bytes], _Flight[C, R]] = {}
 
     async def open(self, request: C) -> Stream[R]:
         key = (asyncio.get_running_loop(), request.key)
         flight = self._flights.get(key)
         if flight is None:
-            flight = self._flights[key] = _Flight(self._inner, request, lambda: self._flights.pop(key))
+            flight = self._flights[key] = _Flight(self, request, lambda: self._flights.pop(key))
         seat = _Seat(flight, request)
         try:
             while not flight.over and not (request.stream and flight.events):
                 await flight.progress.wait()
-            if not (request.stream and flight.events):
+            if not (request.stream and flight.events) or flight.source != "provider":
                 seat.settle()
         except BaseException as error:
             await seat.aclose()
@@ -32,30 +37,38 @@ class Coalesce(Generic[C, R]):
             if isinstance(error, ModelError) and flight.events:
                 return await self.open(request)
             raise
-        if shared := flight.stream:
-            seat.served_by, seat.output_limit = shared.served_by, shared.output_limit
-        return seat
+        if seat.result:
+            seat.source = seat.result.source
+        return flight.delivery.repeat_for(request, seat)
 
 
 class _Flight(Generic[C, R]):
     """The shared call. It runs in a task of its own, so that it outlives a cancelled leader."""
 
-    def __init__(self, inner: Callee[C, R], request: C, close_boarding: Callable[[], object]) -> None:
+    delivery: Delivery
+
+    def __init__(self, policy: Coalesce[C, R], request: C, close_boarding: Callable[[], object]) -> None:
+        self._is_followed, self._request = policy.is_followed, request
         self.boarded = 0
         self._left = 0
         self.events: list[Event] = []
-        self.stream: Stream[R] | None = None
+        self.source: Source = "provider"
         self.result: R | None = None
         self.snapshot = b""
         self.error: BaseException | None = None
         self.over = False
+        self.lacks_payer = False
+        """Its leader has left, so the first to take the result reports the usage."""
         self.progress = asyncio.Event()
         self._close_boarding = close_boarding
-        self._task = asyncio.create_task(self._fly(inner, request))
+        self._task = asyncio.create_task(self._fly(policy.inner, request))
+        policy.tasks.add(self._task)
+        self._task.add_done_callback(policy.tasks.discard)
 
     async def _fly(self, inner: Callee[C, R], request: C) -> None:
         try:
-            stream = self.stream = await inner.open(request)
+            stream = await inner.open(request)
+            self.source, self.delivery = stream.source, Delivery.of(request, stream)
             try:
                 while request.stream and (events := await stream.read()):
                     self.events += events
@@ -69,11 +82,12 @@ class _Flight(Generic[C, R]):
             self.error = error
         self._end()
 
-    def leave(self) -> None:
+    async def leave(self) -> None:
         self._left += 1
         if self._left == self.boarded and not self.over:
             self._end()
-            self._task.cancel()
+            if not (self._is_followed and await self._is_followed(self._request)):
+                self._task.cancel()
 
     def _end(self) -> None:
         if not self.over:
@@ -115,11 +129,17 @@ class _Seat(Stream[R], Generic[C, R]):
         if flight.error is not None:
             raise copy.copy(flight.error) if isinstance(flight.error, ModelError) else flight.error
         if self.result is None and (paid := flight.result) is not None:
-            self._finish(
-                paid if self._leads else restore(type(paid), flight.snapshot, self._request, "coalesced")
-            )
+            if flight.lacks_payer:
+                flight.lacks_payer = False
+                self._finish(parsed_for(self._request, paid))
+            elif self._leads:
+                self._finish(paid)
+            else:
+                source: Source = "cache" if flight.source == "cache" else "coalesced"
+                self._finish(restore(type(paid), flight.snapshot, self._request, source))
 
     async def aclose(self) -> None:
         if not self._left:
             self._left = True
-            self._flight.leave()
+            self._flight.lacks_payer |= self._leads and self.result is None
+            await self._flight.leave()
