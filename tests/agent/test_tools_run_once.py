@@ -15,6 +15,7 @@ from cameleer_llm import CallError, Model, RunError, StoreError, ToolContext, To
 from cameleer_llm.agent.envelope import Envelope, Origin
 from cameleer_llm.store import Store, audit, calls, runs
 from cameleer_llm.store.leases import Lease
+from cameleer_llm.store.sqlite import Sqlite
 from cameleer_llm.testing import Answer, Fault, Verbatim
 from tests.agent.common import REFUND, Payments, calling, once_then_done, results
 from tests.models.common import until
@@ -46,15 +47,15 @@ async def test_a_tool_is_taken_to_have_effects_unless_marked_read_only_and_those
 async def test_the_claim_is_synced_before_the_tool_starts_and_the_result_before_the_model_sees_it(
     sim, agent, monkeypatch
 ):
-    story, transact = [], Store._run
+    story, transact = [], Sqlite.transact
 
-    def spy(store, query, sync="FULL"):
-        result = transact(store, query, sync)
-        if store._connection.execute("PRAGMA synchronous").fetchone() == (2,):
+    def spy(database, query, mode):
+        result = transact(database, query, mode)
+        if database._connection.execute("PRAGMA synchronous").fetchone() == (2,):
             story.append(("synced", *on_disk("SELECT status FROM calls")[0]))
         return result
 
-    monkeypatch.setattr(Store, "_run", spy)
+    monkeypatch.setattr(Sqlite, "transact", spy)
     sim.script(calling(("act", {})), lambda request: story.append("model") or "Done")
     await agent(tool(lambda: story.append("tool"), name="act")).run("Go", run_id="named")
     assert story == [("synced", "running"), "tool", ("synced", "done"), "model"]  # Nothing else needs a sync.
