@@ -1,10 +1,14 @@
 import asyncio
 import logging
+import os
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
+import msgspec
 import typer
 
 from cameleer_llm.cli.common import (
@@ -21,8 +25,11 @@ from cameleer_llm.cli.traces import exporting_traces
 
 if TYPE_CHECKING:
     from cameleer_llm.runtime import Runtime
+    from cameleer_llm.server.channel import Assignment
 
 log = logging.getLogger("cameleer")
+
+MAX_WORKERS = 256
 
 
 def run(
@@ -30,6 +37,7 @@ def run(
     config: ConfigFile = None,
     host: Annotated[str | None, typer.Option(help="The address to listen on (default: 127.0.0.1).")] = None,
     port: Annotated[int | None, typer.Option(help="The port (default: 8080); 0 picks a free one.")] = None,
+    workers: Annotated[int, typer.Option(min=1, max=MAX_WORKERS, help="Processes that share the port.")] = 1,
     store: StoreUrl = None,
     profile: Profile = None,
     properties: PropertyList = None,
@@ -54,28 +62,91 @@ def run(
         exporting_traces(),
         asyncio.Runner(loop_factory=new_event_loop) as runner,
     ):
-        runner.run(serve(runtime))
+        runner.run(serve(runtime, workers))
 
 
-async def serve(runtime: "Runtime") -> None:
+async def serve(runtime: "Runtime", workers: int) -> None:
     """Runs until a signal, or until a limit in camel.main.* is reached, and then drains."""
-    from cameleer_llm.engine.settings import ServerSettings
-    from cameleer_llm.server import listening
+    from cameleer_llm.engine.lifecycle import Workers
+    from cameleer_llm.server.channel import ASSIGNMENT_VARIABLE, Assignment
 
-    loop, engine = asyncio.get_running_loop(), runtime.engine
-
-    def on_signal(number: int, _frame: object) -> None:
-        signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
-        loop.call_soon_threadsafe(engine.finished.set)
-
+    if written := os.environ.pop(ASSIGNMENT_VARIABLE, None):
+        assignment = msgspec.json.decode(written, type=Assignment)
+        runtime.engine.workers = Workers(workers, assignment.number, assignment.secret)
+        runtime.load()
+        await _work(runtime, assignment)
+        return
+    runtime.engine.workers = Workers(workers)
     runtime.load()
     async with AsyncExitStack() as stack:
-        if engine.properties.settings(ServerSettings).enabled:
-            log.info("Listening on %s", await stack.enter_async_context(listening(runtime)))
-        else:
-            await stack.enter_async_context(runtime)
-        signal.signal(signal.SIGINT, on_signal)
-        signal.signal(signal.SIGTERM, on_signal)
-        log.info("Started %d route(s)", len(engine.routes))
-        await engine.finished.wait()
+        url = await (_start if workers == 1 else _start_workers)(runtime, stack)
+        _announce(runtime, url)
+        await runtime.engine.finished.wait()
         log.info("Finishing the work in progress")
+
+
+def _announce(runtime: "Runtime", url: str | None) -> None:
+    """Once for the whole server."""
+    if url:
+        log.info("Listening on %s", url)
+    log.info("Started %d route(s)", len(runtime.engine.routes))
+
+
+def _serves_http(runtime: "Runtime") -> bool:
+    from cameleer_llm.engine.settings import ServerSettings
+
+    return runtime.engine.properties.settings(ServerSettings).enabled
+
+
+async def _start(runtime: "Runtime", stack: AsyncExitStack, reserved_port: int | None = None) -> str | None:
+    from cameleer_llm.server import listening
+
+    url = None
+    if _serves_http(runtime):
+        url = await stack.enter_async_context(listening(runtime, reserved_port))
+    else:
+        await stack.enter_async_context(runtime)
+    _finish_on_signal(runtime)
+    return url
+
+
+async def _start_workers(runtime: "Runtime", stack: AsyncExitStack) -> str | None:
+    from cameleer_llm.server.listener import base_url, reserve_port
+    from cameleer_llm.server.supervisor import FailedToStart, Supervisor
+
+    Supervisor.check(runtime.engine)
+    holder = stack.enter_context(await reserve_port(runtime)) if _serves_http(runtime) else None
+    supervisor = Supervisor(runtime.engine, holder.getsockname()[1] if holder else 0)
+    _finish_on_signal(runtime, before_dying=supervisor.kill)
+    try:
+        await stack.enter_async_context(supervisor.running())
+    except FailedToStart:
+        raise typer.Exit(1) from None
+    return base_url(holder) if holder else None
+
+
+async def _work(runtime: "Runtime", assignment: "Assignment") -> None:
+    from cameleer_llm.server.worker import supervised
+
+    async with AsyncExitStack() as stack:
+        say_ready = await stack.enter_async_context(supervised(runtime.engine, assignment))
+        await _start(runtime, stack, assignment.port)
+        say_ready()
+        await runtime.engine.finished.wait()
+
+
+def _finish_on_signal(runtime: "Runtime", before_dying: Callable[[], object] | None = None) -> None:
+    """A second one ends the process at once."""
+    loop = asyncio.get_running_loop()
+
+    def finish(number: int, _frame: object) -> None:
+        signal.signal(number, partial(die, before_dying) if before_dying else signal.SIG_DFL)
+        loop.call_soon_threadsafe(runtime.engine.finished.set)
+
+    def die(last_act: Callable[[], object], number: int, _frame: object) -> None:
+        last_act()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    signal.signal(signal.SIGINT, finish)
+    signal.signal(signal.SIGTERM, finish)

@@ -69,7 +69,8 @@ def consume(endpoint: Endpoint, route: Route) -> None:
             await endpoint.engine.deliver(route.process, Exchange(to_text(message)))
             await _write(sys.stdout, options.prompt_message.encode())
 
-    endpoint.engine.add_source(read)
+    if endpoint.engine.workers.number == 1:  # The others have no standard input.
+        endpoint.engine.add_source(read)
 
 
 def produce(endpoint: Endpoint) -> Processor:

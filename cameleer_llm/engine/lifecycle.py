@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from cameleer_llm.config import Config
@@ -28,6 +29,17 @@ class Route:
     """Runs the route's steps on an exchange. A consumer passes it to `Engine.deliver`."""
 
 
+@dataclass(frozen=True)
+class Workers:
+    """The processes of one server."""
+
+    count: int = 1
+    number: int = 1
+    """This one's, from 1. A replacement has the number of the worker that it replaces."""
+    secret: str = field(default_factory=lambda: os.urandom(32).hex(), repr=False)
+    """The same in each, and new at every start of the server."""
+
+
 class Engine:
     def __init__(self, properties: Properties, store: Store, config: Config) -> None:
         self.config = config
@@ -42,6 +54,10 @@ class Engine:
         """Whether any route asks for useOriginalMessage."""
         self.finished = asyncio.Event()
         """Set when a limit in camel.main.* has been reached."""
+        self.workers = Workers()
+        """Set before the routes are loaded."""
+        self.report_message: Callable[[], object] | None = None
+        """In a worker, whose supervisor keeps the limits in camel.main.* for the whole server."""
         self._settings = MainSettings()
         self._shared: dict[object, Any] = {}
         self._sources: list[Callable[[], Coroutine[Any, Any, None]]] = []
@@ -118,6 +134,8 @@ class Engine:
 
     def count_message(self) -> None:
         self._delivered += 1
+        if self.report_message and self._settings.duration_max_messages:
+            self.report_message()
         if self._delivered == self._settings.duration_max_messages:
             self.stop_sources()
 
@@ -126,7 +144,7 @@ class Engine:
             await hook()
         self._settings = self.properties.settings(MainSettings)
         self._source_tasks = [asyncio.create_task(_watched(loop())) for loop in self._sources]
-        if seconds := self._settings.duration_max_seconds:
+        if (seconds := self._settings.duration_max_seconds) and not self.report_message:
             asyncio.get_running_loop().call_later(seconds, self.stop_sources)
 
     def stop_sources(self) -> None:

@@ -35,31 +35,52 @@ async def _has_keys(store: Store) -> bool:
         await store.close()
 
 
-def _bind(settings: ServerSettings, has_keys: bool) -> socket.socket:
-    if not has_keys and not is_loopback(settings.host):
+async def _allowed_address(runtime: Runtime) -> tuple[str, int]:
+    settings = runtime.engine.properties.settings(ServerSettings)
+    if not await _has_keys(runtime.engine.store) and not is_loopback(settings.host):
         raise ConfigError(
             f"With no keys, the server listens on loopback only, not on {settings.host}. "
             "Make one first: cameleer keys create NAME"
         )
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    return settings.host, settings.port
+
+
+def _bind(host: str, port: int, *, is_shared: bool = False) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+        return socket.create_server((host, port), family=family, backlog=2048, reuse_port=is_shared)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such address"
-        raise ConfigError(
-            f"Cannot listen on {settings.host}, port {settings.port}: {reason}. See --host and --port."
-        ) from None
+        raise ConfigError(f"Cannot listen on {host}, port {port}: {reason}. See --host and --port.") from None
+
+
+def base_url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+async def reserve_port(runtime: Runtime) -> socket.socket:
+    """Keeps the port for workers, who each listen on it so that the kernel spreads connections among them."""
+    # The first bind is not shared, or a second server would quietly take some of the first one's connections.
+    with _bind(*await _allowed_address(runtime)) as probe:
+        family, address = probe.family, probe.getsockname()
+    holder = socket.socket(family)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    holder.bind(address)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)  # Else it would keep no one out.
+    return holder
 
 
 @asynccontextmanager
-async def listening(runtime: Runtime) -> AsyncIterator[str]:
+async def listening(runtime: Runtime, reserved_port: int | None = None) -> AsyncIterator[str]:
     """Starts the runtime and serves it, and gives the base URL. If the port is taken, no route starts."""
     await asyncio.to_thread(runtime.load)
     properties = runtime.engine.properties
     app = await asyncio.to_thread(create_app, runtime)  # It may import the MCP library, or the user's tools.
-    with _bind(properties.settings(ServerSettings), await _has_keys(runtime.engine.store)) as listener:
+    host, port = await _allowed_address(runtime)
+    with _bind(host, reserved_port or port, is_shared=bool(reserved_port)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        host, port = listener.getsockname()[:2]
         async with runtime:
             config = uvicorn.Config(
                 app,
@@ -77,7 +98,7 @@ async def listening(runtime: Runtime) -> AsyncIterator[str]:
             server = _Server(config)
             serving = asyncio.create_task(server.serve([listener]))
             try:
-                yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+                yield base_url(listener)
             finally:
                 runtime.engine.stop_sources()
                 server.should_exit = True

@@ -42,7 +42,7 @@ class Gateway:
         hosting = engine.shared(Hosting)
         self._books, self._via = hosting.books, (b"via", hosting.via.encode())
         self._max_body = engine.properties.settings(ServerSettings).max_body_size
-        self._metrics, self._hang_ups = Metrics(hosting.books), HangUps()
+        self._metrics, self._hang_ups = engine.shared(Metrics), HangUps()
         endpoints: dict[str, tuple[str, ClientFormat, Handler]] = {
             "/chat/completions": ("POST", chat.FORMAT, partial(self._chat, chat.FORMAT)),
             "/responses": ("POST", responses.FORMAT, partial(self._chat, responses.FORMAT)),
@@ -200,7 +200,7 @@ class Gateway:
     async def _scrape(self, visit: Visit, body: bytes) -> None:
         if visit.caller.name and not visit.caller.grants.admin:
             raise Refusal(403, "The metrics cover every key, so they need an admin key.")
-        text, content_type = self._metrics.exposition()
+        text, content_type = await self._metrics.exposition()
         await visit.reply(200, text, [], content_type.encode())
 
 

@@ -2,11 +2,16 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from itertools import accumulate
 from typing import Any
 
-from cameleer_llm.accounts.books import MAX_SERIES, Books
+import msgspec
+
+from cameleer_llm.accounts.books import MAX_SERIES
+from cameleer_llm.components.models.hosting import Hosting
+from cameleer_llm.engine.lifecycle import Engine
+from cameleer_llm.store.usage import COUNTS
 
 BUCKET_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 _PER_KEY_AND_MODEL = {
@@ -27,9 +32,16 @@ _PER_KEY_AND_MODEL = {
 }
 
 
+Figures = dict[str, dict[tuple[str, ...], list[float]]]
+"""Tables of rows, by their labels. A counter's first label is its model."""
+_GAUGE = "in_flight"
+
+
 class Metrics:
-    def __init__(self, books: Books) -> None:
-        self._books = books
+    def __init__(self, engine: Engine) -> None:
+        self.ask_for_sum: Callable[[], Awaitable[Figures]] | None = None
+        """Set in one of several workers."""
+        self._books = engine.shared(Hosting).books
         self._requests: Counter[tuple[str, int]] = Counter()
         self._durations: defaultdict[str, list[float]] = defaultdict(lambda: [0] * (len(BUCKET_SECONDS) + 2))
         """The count in each bucket, and then the sum."""
@@ -42,10 +54,53 @@ class Metrics:
         durations[bisect_left(BUCKET_SECONDS, seconds)] += 1
         durations[-1] += seconds
 
-    def exposition(self) -> tuple[bytes, str]:
+    def own_figures(self) -> Figures:
+        usage = self._books.since_start()
+        return {
+            "requests": {(model, str(status)): [n] for (model, status), n in self._requests.items()},
+            "durations": {(model,): row for model, row in self._durations.items()},
+            "usage": {(model, key): [*msgspec.structs.astuple(row)] for (key, model), row in usage.items()},
+            _GAUGE: {(name,): [account.in_flight] for name, account in self._books.accounts.items()},
+        }
+
+    async def exposition(self) -> tuple[bytes, str]:
         from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-        return generate_latest(self), CONTENT_TYPE_LATEST
+        figures = await self.ask_for_sum() if self.ask_for_sum else self.own_figures()
+        return generate_latest(_Collector(figures)), CONTENT_TYPE_LATEST
+
+
+class Sum:
+    """The counters of all the workers that a server has had.
+
+    It only ever adds what a worker has gained. Summed afresh, a cost could come out a rounding error
+    lower than before, which Prometheus would take for a restart.
+    """
+
+    def __init__(self) -> None:
+        self._counters: Figures = {}
+
+    def add_growth(self, before: Figures, now: Figures) -> None:
+        for name in now.keys() - {_GAUGE}:
+            table, earlier = self._counters.setdefault(name, {}), before.get(name, {})
+            for labels, row in now[name].items():
+                if row == (last := earlier.get(labels, [0.0] * len(row))):
+                    continue
+                has_room = labels in table or len(table) < MAX_SERIES
+                sums = table.setdefault(labels if has_room else ("other", *labels[1:]), [0.0] * len(row))
+                sums[:] = (total + max(new - old, 0) for total, new, old in zip(sums, row, last, strict=True))
+
+    def with_gauges_of(self, living: Iterable[Figures]) -> Figures:
+        gauges: defaultdict[tuple[str, ...], list[float]] = defaultdict(lambda: [0])
+        for figures in living:
+            for labels, (value,) in figures.get(_GAUGE, {}).items():
+                gauges[labels][0] += value
+        return self._counters | {_GAUGE: gauges}
+
+
+class _Collector:
+    def __init__(self, figures: Figures) -> None:
+        self._figures = defaultdict(dict, figures)
 
     def collect(self) -> Iterator[Any]:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -53,26 +108,22 @@ class Metrics:
         requests = CounterMetricFamily(
             "cameleer_requests", "Gateway requests; 499 is a hang-up.", labels=["model", "status"]
         )
-        for (model, status), number in self._requests.items():
-            requests.add_metric([model, str(status)], number)
+        for labels, (number,) in self._figures["requests"].items():
+            requests.add_metric(labels, number)
         yield requests
         durations = HistogramMetricFamily(
             "cameleer_request_seconds", "Time to a reply's last byte.", labels=["model"]
         )
-        for model, (*counts, total) in self._durations.items():
-            durations.add_metric(
-                [model],
-                list(zip([*map(str, BUCKET_SECONDS), "+Inf"], accumulate(counts), strict=True)),
-                total,
-            )
+        for labels, (*counts, total) in self._figures["durations"].items():
+            buckets = zip([*map(str, BUCKET_SECONDS), "+Inf"], accumulate(counts), strict=True)
+            durations.add_metric(labels, list(buckets), total)
         yield durations
         in_flight = GaugeMetricFamily("cameleer_requests_in_flight", "Requests in progress.", labels=["key"])
-        for name, account in self._books.accounts.items():
-            in_flight.add_metric([name], account.in_flight)
+        for labels, (number,) in self._figures[_GAUGE].items():
+            in_flight.add_metric(labels, number)
         yield in_flight
-        usage = self._books.since_start()
         for field, (name, meaning) in _PER_KEY_AND_MODEL.items():
-            family = CounterMetricFamily(name, meaning, labels=["key", "model"])
-            for labels, totals in usage.items():
-                family.add_metric(labels, getattr(totals, field))
+            family, column = CounterMetricFamily(name, meaning, labels=["model", "key"]), COUNTS.index(field)
+            for labels, row in self._figures["usage"].items():
+                family.add_metric(labels, row[column])
             yield family

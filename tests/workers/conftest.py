@@ -1,0 +1,1 @@
+from tests.engine.conftest import backend, scratch_folder  # noqa: F401
