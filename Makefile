@@ -2,6 +2,7 @@ PYTHON ?= python3
 PORT ?= 8080
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PEERS := benchmarks/.peers
 MODEL_FILES := config.json,generation_config.json,tokenizer.json,tokenizer_config.json,special_tokens_map.json,model.safetensors
 
 .PHONY: run test test-real test-frameworks crash-campaign lint docs bench
@@ -44,13 +45,14 @@ lint: .venv/.installed-dev
 docs: .venv/.installed
 	$(BIN)/python docs/generate.py
 
-bench: .venv/.installed-dev benchmarks/.peers/.installed  ## Time calls, agents and routes beside the peers.
-	$(BIN)/python benchmarks/calls.py
-	$(BIN)/python benchmarks/routes.py
+bench: .venv/.installed-dev $(PEERS)/libraries/.installed $(PEERS)/litellm/.installed  ## All, or ROWS=gateway.
+	$(BIN)/python -m benchmarks $(ROWS)
 
-benchmarks/.peers/.installed: benchmarks/peers.txt
-	$(PYTHON) -m venv benchmarks/.peers
-	benchmarks/.peers/bin/python -m pip install --quiet --requirement $<
+# uv, because pip cannot override a package's pins.
+$(PEERS)/%/.installed: benchmarks/peers/%.txt benchmarks/peers/overrides.txt | $(BIN)/python
+	test -x $(PEERS)/uv/bin/uv || $(PIP) --target $(PEERS)/uv uv==0.14.0
+	$(PEERS)/uv/bin/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(PEERS)/uv/bin/uv pip install --quiet --python $(@D) --requirement $< --overrides $(word 2,$^)
 	@touch $@
 
 $(BIN)/python:

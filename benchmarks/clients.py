@@ -1,10 +1,19 @@
-"""Each client under test, behind the same two coroutines: `call` gives the text, and `stream` its pieces."""
+"""Each client under test, behind the same two coroutines: `call` gives the text, and `stream` its pieces.
 
-import tempfile
+Each imports its library as it is built, so that this module loads in any environment, and the import can be timed.
+"""
+
+from functools import partial
 from pathlib import Path
 
 
-class Ours:
+class Client:
+    peers = ""
+    """The peers' environment that it runs in, if not ours."""
+    native_tools = staticmethod(list)
+
+
+class Ours(Client):
     uri = "llm:chat-completion?provider=openai"
 
     def __init__(self, url, model="gpt-4.1", **options):
@@ -29,7 +38,7 @@ class OursCached(Ours):
         super().__init__(url, response_cache="exact")
 
 
-class Floor:
+class Floor(Client):
     """aiohttp and msgspec, with no features at all."""
 
     def __init__(self, url, model="gpt-4.1"):
@@ -58,14 +67,17 @@ class Floor:
         return pieces
 
 
-class OpenAI:
-    def __init__(self, url, model="gpt-4.1"):
-        import openai
+def openai_client(url):
+    import openai
 
-        client = openai.AsyncOpenAI(
-            base_url=f"{url}/v1", api_key="key", http_client=openai.DefaultAioHttpClient()
-        )
-        self.create, self.name = client.chat.completions.create, model
+    return openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="key", http_client=openai.DefaultAioHttpClient())
+
+
+class OpenAI(Client):
+    peers = "libraries"
+
+    def __init__(self, url, model="gpt-4.1"):
+        self.create, self.name = openai_client(url).chat.completions.create, model
 
     async def call(self, messages, tools):
         reply = await self.create(model=self.name, messages=messages, **({"tools": tools} if tools else {}))
@@ -76,7 +88,19 @@ class OpenAI:
         return [chunk.choices[0].delta.content or "" async for chunk in chunks if chunk.choices]
 
 
-class Anthropic:
+class LiteLLM(OpenAI):
+    peers = "litellm"
+
+    def __init__(self, url):
+        import litellm
+
+        self.create = partial(litellm.acompletion, api_base=f"{url}/v1", api_key="key")
+        self.name = "openai/gpt-4.1"
+
+
+class Anthropic(Client):
+    peers = "libraries"
+
     def __init__(self, url, model="claude-opus-5"):
         import anthropic
 
@@ -104,18 +128,19 @@ class Anthropic:
         return [event.delta.text async for event in events if event.type == "content_block_delta"]
 
 
-class TensorZero:
+class TensorZero(Client):
+    peers = "libraries"
+
     def __init__(self, url, model="gpt-4.1"):
         from tensorzero import AsyncTensorZeroGateway
 
-        with tempfile.TemporaryDirectory() as folder:
-            config = Path(folder, "tensorzero.toml")
-            config.write_text(
-                "[gateway]\nobservability.enabled = false\ndisable_pseudonymous_usage_analytics = true\n"
-                '[models.mock]\nrouting = ["mock"]\n[models.mock.providers.mock]\ntype = "openai"\n'
-                f'model_name = "{model}"\napi_base = "{url}/v1"\napi_key_location = "none"\n'
-            )
-            self.gateway = AsyncTensorZeroGateway.build_embedded(config_file=str(config), async_setup=False)
+        config = Path("tensorzero.toml")
+        config.write_text(
+            "[gateway]\nobservability.enabled = false\ndisable_pseudonymous_usage_analytics = true\n"
+            '[models.mock]\nrouting = ["mock"]\n[models.mock.providers.mock]\ntype = "openai"\n'
+            f'model_name = "{model}"\napi_base = "{url}/v1"\napi_key_location = "none"\n'
+        )
+        self.gateway = AsyncTensorZeroGateway.build_embedded(config_file=str(config), async_setup=False)
 
     @staticmethod
     def native_tools(tools):
@@ -130,3 +155,15 @@ class TensorZero:
     async def stream(self, messages):
         chunks = await self.gateway.inference(model_name="mock", input={"messages": messages}, stream=True)
         return [block.text async for chunk in chunks for block in chunk.content]
+
+
+CLIENTS = {
+    "ours": Ours,
+    "ours, Anthropic format": OursAnthropic,
+    "ours, cached": OursCached,
+    "openai": OpenAI,
+    "anthropic": Anthropic,
+    "TensorZero": TensorZero,
+    "LiteLLM": LiteLLM,
+    "floor": Floor,
+}

@@ -1,17 +1,27 @@
 """A provider that costs as little as it can: canned replies in OpenAI's and Anthropic's formats.
 
-The model `slow` waits a second, and `rounds-N` calls a tool N times. A stream is paced, one chunk every 5 ms.
+The first part of the path says how to answer:
+
+    /now       at once
+    /wait-N    after N milliseconds
+    /paced     with a stream, one chunk every 5 ms
+    /held      with the start of a stream, and the rest after GET /release
+    /rounds-N  by calling a tool N times, and then answering
+
+GET /count says how many calls it has had.
 """
 
 import asyncio
 import json
-import re
+import sys
 
+import httptools
 import uvloop
 
-ANSWER = "The quick brown fox jumps over the lazy dog. " * 4
-CHUNKS = 200
+from benchmarks.inputs import ANSWER, CHUNKS
+
 PACE_SECONDS = 0.005
+HELD_CHUNKS = 5
 HEAD = {"id": "chatcmpl-B9MHDbslfkBeAs8l4bebGdFOJ6PeG", "created": 1798848000, "model": "gpt-4.1"}
 USAGE = {"prompt_tokens": 250, "completion_tokens": 40, "total_tokens": 290}
 MESSAGE = {
@@ -93,35 +103,66 @@ STREAMS = {
         + b"0\r\n\r\n",
     ],
 }
+MODELS = whole({"object": "list", "data": [{"id": "gpt-4.1", "object": "model"}]})
 
 
-async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    try:
-        while True:
-            head = await reader.readuntil(b"\r\n\r\n")
-            body = await reader.readexactly(int(re.search(rb"(?i)content-length: *(\d+)", head)[1]))
-            api = "messages" if b"/messages" in head else "chat"
-            if b'"stream":true' in body:
-                for data in STREAMS[api]:
-                    writer.write(data)
-                    await asyncio.sleep(PACE_SECONDS)
-                continue
-            rounds = re.search(rb'"rounds-(\d+)"', body[:2000])
-            if rounds and (made := body.count(b'"tool_call_id"')) < int(rounds[1]):
-                writer.write(TOOL_TURNS[made])
-                continue
-            if b'"slow"' in body[:2000]:
-                await asyncio.sleep(1)
-            writer.write(WHOLE[api])
-    except (asyncio.IncompleteReadError, ConnectionError):
-        writer.close()
+class Connection(asyncio.Protocol):
+    calls = 0
+    released = asyncio.Event()
+
+    def connection_made(self, transport: asyncio.Transport) -> None:
+        self.transport, self.parser = transport, httptools.HttpRequestParser(self)
+
+    def data_received(self, data: bytes) -> None:
+        self.parser.feed_data(data)
+
+    def on_message_begin(self) -> None:
+        self.path, self.body = "", []
+
+    def on_url(self, url: bytes) -> None:
+        self.path += url.decode()
+
+    def on_body(self, data: bytes) -> None:
+        self.body.append(data)
+
+    def on_message_complete(self) -> None:
+        if self.parser.get_method() == b"GET":
+            if self.path == "/release":
+                self.released.set()
+            self.transport.write(whole({"calls": self.calls}) if self.path == "/count" else MODELS)
+            return
+        Connection.calls += 1
+        api = "messages" if "/messages" in self.path else "chat"
+        match self.path.split("/")[1].split("-"):
+            case ["now"]:
+                self.transport.write(WHOLE[api])
+            case ["wait", milliseconds]:
+                self.task = asyncio.create_task(self.send([b"", WHOLE[api]], int(milliseconds) / 1000))
+            case ["paced"]:
+                self.task = asyncio.create_task(self.send(STREAMS[api], PACE_SECONDS))
+            case ["held"]:
+                self.task = asyncio.create_task(self.hold(STREAMS[api]))
+            case ["rounds", rounds]:
+                made = b"".join(self.body).count(b'"tool_call_id"')
+                self.transport.write(TOOL_TURNS[made] if made < int(rounds) else WHOLE[api])
+
+    async def send(self, pieces: list[bytes], pause: float) -> None:
+        for piece in pieces:
+            if not self.transport.is_closing():
+                self.transport.write(piece)
+                await asyncio.sleep(pause)
+
+    async def hold(self, pieces: list[bytes]) -> None:
+        self.transport.write(b"".join(pieces[: HELD_CHUNKS + 1]))
+        await self.released.wait()
+        self.released.clear()
+        await self.send(pieces[-1:], 0)
 
 
-async def main() -> None:
-    server = await asyncio.start_server(serve, "127.0.0.1", 0, backlog=4096, limit=1 << 22)
-    print(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", flush=True)
+async def main(port: int) -> None:
+    server = await asyncio.get_running_loop().create_server(Connection, "127.0.0.1", port, backlog=4096)
     await server.serve_forever()
 
 
 if __name__ == "__main__":
-    uvloop.run(main())
+    uvloop.run(main(int(sys.argv[1])))

@@ -1,0 +1,116 @@
+"""Each agent under test, behind one coroutine: `run` gives the final text, after the mock's tool calls."""
+
+import sqlite3
+
+from benchmarks.clients import Client, Floor, Ours, openai_client
+from benchmarks.inputs import ANSWER
+
+PROMPT = "Please look up order EU-4411 and tell me where it is."
+
+
+async def get_order(order_id: str) -> str:
+    """Looks up an order."""
+    return f"Order {order_id} is on its way."
+
+
+class OurAgent(Client):
+    read_only = True
+
+    def __init__(self, url, store="sqlite:///state.db"):
+        from cameleer_llm import Agent, tool
+
+        self.model, self.tools = Ours(url).model, [tool(get_order, read_only=self.read_only)]
+        self.agent = Agent(self.model, tools=self.tools, max_turns=1000, store=store)
+
+    async def run(self, number):
+        return (await self.agent.run(f"{number} {PROMPT}")).text
+
+
+class OurJournaledAgent(OurAgent):
+    read_only = False
+
+
+class BareLoop(Floor):
+    """The floor: the same turns with no framework."""
+
+    async def run(self, number):
+        parameters = {"type": "object", "properties": {"order_id": {"type": "string"}}}
+        tools = [{"type": "function", "function": {"name": "get_order", "parameters": parameters}}]
+        history = [{"role": "user", "content": f"{number} {PROMPT}"}]
+        while True:
+            async with self.post(messages=history, tools=tools) as response:
+                message = self.json.decode(await response.read())["choices"][0]["message"]
+            if "tool_calls" not in message:
+                return message["content"]
+            [call] = message["tool_calls"]
+            result = await self.call_tool(self.json.decode(call["function"]["arguments"]))
+            history += [message, {"role": "tool", "tool_call_id": call["id"], "content": result}]
+
+    async def call_tool(self, arguments):
+        return await get_order(**arguments)
+
+
+class TwoSyncs(Client):
+    """No agent: two commits that wait for the disk, as an effect's claim and its result do."""
+
+    def __init__(self, url=None):
+        self.database = sqlite3.connect("syncs.db", isolation_level=None)
+        self.database.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE t (n)"
+        )
+
+    async def run(self, number):
+        for _ in range(2):
+            self.database.execute("INSERT INTO t VALUES (?)", [number])
+        return ANSWER
+
+
+class SyncedLoop(BareLoop):
+    def __init__(self, url):
+        super().__init__(url)
+        self.syncs = TwoSyncs()
+
+    async def call_tool(self, arguments):
+        await self.syncs.run(0)
+        return await get_order(**arguments)
+
+
+class OpenAIAgents(Client):
+    peers = "libraries"
+
+    def __init__(self, url):
+        import agents
+
+        agents.set_tracing_disabled(True)
+        model = agents.OpenAIChatCompletionsModel("gpt-4.1", openai_client(url))
+        self.agent = agents.Agent("support", model=model, tools=[agents.function_tool(get_order)])
+        self.runner = agents.Runner
+
+    async def run(self, number):
+        return (await self.runner.run(self.agent, f"{number} {PROMPT}")).final_output
+
+
+class PydanticAI(Client):
+    peers = "libraries"
+
+    def __init__(self, url):
+        from pydantic_ai import Agent
+        from pydantic_ai.models.openai import OpenAIChatModel
+        from pydantic_ai.providers.openai import OpenAIProvider
+
+        model = OpenAIChatModel("gpt-4.1", provider=OpenAIProvider(openai_client=openai_client(url)))
+        self.agent = Agent(model, tools=[get_order])
+
+    async def run(self, number):
+        return (await self.agent.run(f"{number} {PROMPT}")).output
+
+
+AGENTS = {
+    "ours": OurAgent,
+    "ours, journaled": OurJournaledAgent,
+    "two syncs": TwoSyncs,
+    "openai-agents": OpenAIAgents,
+    "pydantic-ai": PydanticAI,
+    "floor": BareLoop,
+    "floor, with syncs": SyncedLoop,
+}
