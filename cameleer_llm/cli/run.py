@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("cameleer")
 
 MAX_WORKERS = 256
+
+YOUNG_OBJECTS = 20_000
 
 
 def run(
@@ -107,6 +110,9 @@ async def _start(runtime: "Runtime", stack: AsyncExitStack, reserved_port: int |
     else:
         await stack.enter_async_context(runtime)
     _finish_on_signal(runtime)
+    # What is here now stays, and the requests in flight are not garbage either, so spare the collector both.
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
     return url
 
 

@@ -93,9 +93,12 @@ class Balance(Generic[C, R]):
 
 def _opening(request: Call) -> bytes:
     """What every turn of a conversation has in common: its first user message."""
-    with suppress(ModelError):
-        readable = request.translate() if isinstance(request, NativeRequest) else request
-        for message in readable.messages if isinstance(readable, Request) else ():
-            if message.role == "user":
-                return hashlib.sha256(f"{request.scope} {message.text}".encode(errors="replace")).digest()
-    return random.randbytes(16)
+    text = None
+    if isinstance(request, NativeRequest):
+        with suppress(ValueError, RecursionError):  # The provider will refuse it.
+            text = request.outline.opening_text()
+    elif isinstance(request, Request):
+        text = next((message.text for message in request.messages if message.role == "user"), None)
+    if not text:
+        return random.randbytes(16)
+    return hashlib.sha256(f"{request.scope} {text}".encode(errors="replace")).digest()

@@ -5,7 +5,6 @@ from contextlib import aclosing, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from starlette.applications import Starlette
-from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Match, Route
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
     from cameleer_llm.server.mcp import McpEndpoint
 
 
-def create_app(runtime: Runtime) -> Starlette:
+def create_app(runtime: Runtime) -> ASGIApp:
     """For a runtime that is loaded. Serve it while the runtime runs, and with its lifespan."""
     engine = runtime.engine
     keyring, mcp = Keyring(engine.store), _mcp_endpoint(engine)
@@ -49,21 +48,19 @@ def create_app(runtime: Runtime) -> Starlette:
         found = next((route.endpoint for route in routes if route.matches(scope)[0] is Match.FULL), None)
         return found is _health or (isinstance(found, ByMethod) and found.handler(scope).is_public)
 
-    def front(app: ASGIApp) -> ASGIApp:
-        gate = Gate(app, keyring, engine.shared(Hosting).books, is_public)
-        return Gateway(gate, engine, catalog, {route.path for route in routes})
-
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         async with aclosing(catalog), keyring.watching(), mcp.running() if mcp else nullcontext():
             yield
 
-    return Starlette(
+    rest = Starlette(
         routes=routes,
-        middleware=[Middleware(tracing_requests), Middleware(front)],
         exception_handlers=dict.fromkeys((*EXPECTED_FAILURES, Exception), _refuse),
         lifespan=lifespan,
     )
+    gate = Gate(rest, keyring, engine.shared(Hosting).books, is_public)
+    # Outside Starlette, whose middleware would handle every chunk.
+    return tracing_requests(Gateway(gate, engine, catalog, {route.path for route in routes}))
 
 
 async def _health(request: Request) -> Response:
