@@ -3,17 +3,18 @@
 import asyncio
 import inspect
 import pkgutil
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from cachetools import LRUCache
 from msgspec import Meta
 
 from cameleer_llm.core.errors import ConfigError, suggest
-from cameleer_llm.core.options import Options
+from cameleer_llm.core.options import Options, Secret
 from cameleer_llm.engine import strategies
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Engine
@@ -25,6 +26,21 @@ class MemoryRepository(Options, frozen=True):
     """Idempotent keys that are forgotten at exit."""
 
     cache_size: Annotated[int, "Keys kept; the least recently seen goes first.", Meta(ge=1)] = 1000
+
+
+class RedisRepository(Options, frozen=True):
+    """Idempotent keys in [Redis](scaling.md#idempotent-keys-in-redis). Camel's `Spring` and `String` names work too."""
+
+    habits: ClassVar[Mapping[str, str]] = {
+        "processorname": "Write repositoryName.",
+        "flushonstartup": "It is not supported: each worker that started would wipe the others' keys.",
+    } | dict.fromkeys(
+        ["redisconfiguration", "redistemplate", "host", "port"], "Write url: redis://host:6379/0."
+    )
+
+    repository_name: Annotated[str, "Repositories with one name share their keys.", Meta(min_length=1)]
+    url: Annotated[Secret | None, "The server; by default the config's `cache`."] = None
+    expiry: Annotated[int, "Seconds until a key expires; 0 is never.", Meta(ge=0, le=10**10)] = 0
 
 
 class SagaService(Options, frozen=True):
@@ -48,6 +64,7 @@ class MemoryKeys:
 
 BUILT_IN: dict[str, type[Options]] = {
     "MemoryIdempotentRepository": MemoryRepository,
+    "RedisIdempotentRepository": RedisRepository,
     "InMemorySagaService": SagaService,
     "GroupedBodyAggregationStrategy": strategies.GroupedBody,
     "StringAggregationStrategy": strategies.JoinedText,
@@ -72,7 +89,7 @@ def declare(node: Node, engine: Engine, problems: Problems) -> None:
 
 def create(name: str, folder: Path, properties: dict[str, Any]) -> Any:
     name = name.removeprefix("#class:")
-    short = name.rpartition(".")[2]
+    short = re.sub(r"^(Spring)?Redis(String)?", "Redis", name.rpartition(".")[2])
     if short in BUILT_IN:
         bean = BUILT_IN[short].parse(properties)
         return MemoryKeys(bean.cache_size) if isinstance(bean, MemoryRepository) else bean
@@ -80,7 +97,7 @@ def create(name: str, folder: Path, properties: dict[str, Any]) -> Any:
         hint = suggest(short, BUILT_IN)
         if "Repository" in short:
             hint = "Leave the repository out: keys go to the store."
-        raise ConfigError(f"The Java class '{short}' is not supported. {hint}")
+        raise ConfigError(f"The Java class '{name.rpartition('.')[2]}' is not supported. {hint}")
     sys.path += [path for path in {str(folder.resolve()), str(Path.cwd())} if path not in sys.path]
     try:
         found = pkgutil.resolve_name(name)

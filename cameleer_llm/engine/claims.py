@@ -5,10 +5,26 @@ key comes free and the caller's retry does the job.
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
 
 from cameleer_llm.engine.exchange import Unit
 from cameleer_llm.store import Store, Transaction, keys
 from cameleer_llm.store.leases import Lease
+from cameleer_llm.store.sagas import OutsideKey
+
+if TYPE_CHECKING:
+    from cameleer_llm.engine.redis_keys import RedisKeys
+
+
+def redis_repositories(engine: object) -> dict[str, "RedisKeys"]:
+    """An engine's, by name: a saga that is taken over finds its keys there."""
+    return {}
+
+
+class Hold(Protocol):
+    async def keep(self) -> None: ...
+
+    async def release(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -18,10 +34,13 @@ class StoredKeys:
     ttl: float | None
     lease: float
 
-    async def hold(self, key: str) -> "Hold | None":
+    async def hold(self, key: str) -> "StoredHold | None":
         stored = keys.Key(self.name, key)
         proof = await self.store.run_unsynced(keys.hold, stored, self.lease)
-        return None if proof is None else Hold(self, stored, proof)
+        return None if proof is None else StoredHold(self, stored, proof)
+
+    def on_record(self, key: str, hold: object) -> keys.Key:
+        return keys.Key(self.name, key)
 
     async def claim(self, key: str) -> bool:
         return await self.store.run(keys.claim, keys.Key(self.name, key), self.ttl)
@@ -30,7 +49,7 @@ class StoredKeys:
         return await self.store.run_unsynced(keys.is_claimed, keys.Key(self.name, key))
 
 
-class Hold:
+class StoredHold:
     def __init__(self, repository: StoredKeys, key: keys.Key, proof: float) -> None:
         self._repository, self._key, self._proof = repository, key, proof
         self._is_leased = True
@@ -66,7 +85,7 @@ class Hold:
 
 @dataclass(eq=False)
 class Claim:
-    stored: keys.Key | None
+    stored: keys.Key | OutsideKey | None
     """None if the key is in memory."""
     unit: Unit
     hold: Hold | None

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cameleer_llm.core.uri import EndpointUri
-from cameleer_llm.engine.claims import Hold
+from cameleer_llm.engine.claims import Hold, StoredHold, redis_repositories
 from cameleer_llm.engine.errors import describe
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import SagaSettings
 from cameleer_llm.store import StoreError, Transaction, sagas
-from cameleer_llm.store.sagas import Saga, SagaStep
+from cameleer_llm.store.sagas import OutsideKey, Saga, SagaStep
 
 log = logging.getLogger("cameleer")
 
@@ -29,6 +29,7 @@ class Coordinator:
         self._settings = engine.properties.settings(SagaSettings)
         self._worker = uuid.uuid4().hex
         self._actions: dict[str, Processor] = {}
+        self._repositories = engine.shared(redis_repositories)
         self._held: set[str] = set()
         self._recovering: set[str] = set()
         engine.on_start(self._start)
@@ -42,16 +43,23 @@ class Coordinator:
 
     async def begin(self, saga: Saga, holds: list[Hold]) -> None:
         """The keys around it are kept in the same step, so that whatever frees them is on record too."""
+        stored = [hold for hold in holds if isinstance(hold, StoredHold)]
 
         def record(tx: Transaction) -> None:
-            for hold in holds:
+            for hold in stored:
                 hold.keep_within(tx)
             sagas.begin(tx, saga, self._settings.lease)
 
         saga.owner = self._worker
         await self._store.run(record)
-        for hold in holds:
+        for hold in stored:
             hold.kept()
+        try:
+            for other in holds:  # Those in Redis cannot join that step, so they come after it.
+                await other.keep()
+        except StoreError:
+            await self._store.run(sagas.finish, saga, release_keys=False)  # It has done nothing to undo.
+            raise
 
     @contextmanager
     def holding(self, saga_id: str) -> Iterator[None]:
@@ -77,7 +85,7 @@ class Coordinator:
                 await self._store.run(sagas.save, saga)
         if not saga.steps:
             # A caller who is told of the failure has had an answer. One who is not must be able to try again.
-            await self._store.run(sagas.finish, saga, release_keys=is_undoing and not has_caller)
+            await self._finish(saga, release_keys=is_undoing and not has_caller)
             return True
         saga.attempts += 1
         gives_up = saga.attempts >= self._settings.max_retry_attempts
@@ -85,6 +93,13 @@ class Coordinator:
         plan = f"It waits for `cameleer sagas retry {saga.id}`" if gives_up else "It will be tried again"
         log.error("Saga %s is still %s. %s. `cameleer sagas list` has the cause", saga.id, saga.status, plan)
         return False
+
+    async def _finish(self, saga: Saga, *, release_keys: bool) -> None:
+        if release_keys and (outside := _outside_keys(saga)):
+            await self._store.run(sagas.save, saga)  # If Redis is down, only this is left for the next try.
+            for each in outside:
+                await self._repositories[each.repository].release(each.key, each.proof)
+        await self._store.run(sagas.finish, saga, release_keys=release_keys)
 
     async def _act(self, saga: Saga, step: SagaStep, delays: tuple[float, ...]) -> BaseException | None:
         for delay in (0, *delays):
@@ -123,6 +138,7 @@ class Coordinator:
         for saga in await self._store.run(sagas.due):
             # Another application may share the store. Its sagas are left to it.
             is_ours = all(name in self._actions for step in saga.steps if (name := _action(saga, step)))
+            is_ours &= all(each.repository in self._repositories for each in _outside_keys(saga))
             is_busy = saga.id in self._held or saga.id in self._recovering
             if is_ours and not is_busy and len(self._recovering) < MAX_RECOVERING:
                 self._recovering.add(saga.id)
@@ -140,6 +156,10 @@ class Coordinator:
             log.error("Saga %s could not be recovered yet: %s", saga_id, error)
         finally:
             self._recovering.discard(saga_id)
+
+
+def _outside_keys(saga: Saga) -> list[OutsideKey]:
+    return [key for key in saga.held_keys if isinstance(key, OutsideKey)]
 
 
 def _action(saga: Saga, step: SagaStep) -> str | None:

@@ -20,12 +20,20 @@ class SagaStep(msgspec.Struct):
     options: dict[str, Any]
 
 
+class OutsideKey(msgspec.Struct):
+    """An idempotent key that is not in the store, with the proof that it takes to release it."""
+
+    repository: str
+    key: str
+    proof: str
+
+
 class Saga(msgspec.Struct):
     id: str
     route: str
     status: Literal["running", "compensating", "completing"]
     steps: list[SagaStep]
-    held_keys: list[keys.Key]
+    held_keys: list[keys.Key | OutsideKey]
     """The idempotent keys around it."""
     attempts: int = 0
     error: str | None = None
@@ -48,7 +56,7 @@ def _select(tx: Transaction, condition: str, *values: object) -> list[Saga]:
     ):
         decoded = (
             msgspec.json.decode(steps, type=list[SagaStep]),
-            msgspec.json.decode(held, type=list[keys.Key]),
+            msgspec.json.decode(held, type=list[keys.Key | OutsideKey]),
         )
         sagas.append(Saga(saga_id, route, status, *decoded, *rest))
     return sagas
@@ -77,7 +85,8 @@ def save(tx: Transaction, saga: Saga) -> None:
 def finish(tx: Transaction, saga: Saga, *, release_keys: bool) -> None:
     _as_owner(tx, saga, "DELETE FROM sagas")
     for key in saga.held_keys if release_keys else ():
-        keys.release(tx, key)
+        if isinstance(key, keys.Key):
+            keys.release(tx, key)
 
 
 def postpone(tx: Transaction, saga: Saga, delay: float | None) -> None:

@@ -2,12 +2,12 @@
 
 import hashlib
 from collections import Counter
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Duration, Options
 from cameleer_llm.engine import beans
-from cameleer_llm.engine.claims import Claim, Hold, StoredKeys
+from cameleer_llm.engine.claims import Claim, Hold, StoredKeys, redis_repositories
 from cameleer_llm.engine.compiler import EXPRESSION, Compiler, step
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
@@ -15,7 +15,9 @@ from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import SagaSettings
 from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.values import to_text
-from cameleer_llm.store import keys
+
+if TYPE_CHECKING:
+    from cameleer_llm.engine.redis_keys import RedisKeys
 
 MAX_PLAIN_KEY_LENGTH = 200
 
@@ -34,14 +36,31 @@ def _steps_seen(engine: Engine) -> Counter[str]:
     return Counter()
 
 
-def _repository(node: Node, options: IdempotentOptions, compiler: Compiler) -> StoredKeys | beans.MemoryKeys:
+def _in_redis(bean: beans.RedisRepository, engine: Engine) -> "RedisKeys":
+    from cameleer_llm.engine.redis_keys import RedisKeys
+
+    if not (url := bean.url or engine.config.cache_url):
+        raise ConfigError("The Redis repository needs a 'url', or a 'cache' in the config.")
+    name, known = bean.repository_name, engine.shared(redis_repositories)
+    if name not in known:
+        known[name] = RedisKeys(url, name, bean.expiry, engine.properties.settings(SagaSettings).lease)
+        engine.on_start(known[name].start)
+        engine.on_stop(known[name].stop)
+    if (known[name].url, known[name].ttl) != (url, bean.expiry):
+        raise ConfigError(f"Two Redis repositories that differ have the repositoryName '{name}'.")
+    return known[name]
+
+
+def _repository(
+    node: Node, options: IdempotentOptions, compiler: Compiler
+) -> "StoredKeys | RedisKeys | beans.MemoryKeys":
     if options.idempotent_repository:
         bean = beans.find(options.idempotent_repository, compiler.engine, node.place.file.parent)
-        if not isinstance(bean, beans.MemoryKeys):
+        if not isinstance(bean, beans.MemoryKeys | beans.RedisRepository):
             raise ConfigError(f"The bean '{options.idempotent_repository}' is not an idempotent repository.")
         if options.ttl:
-            raise ConfigError("'ttl' is for keys in the store. A memory repository has 'cacheSize'.")
-        return bean
+            raise ConfigError("'ttl' is for keys in the store. A repository has 'cacheSize' or 'expiry'.")
+        return bean if isinstance(bean, beans.MemoryKeys) else _in_redis(bean, compiler.engine)
     seen = compiler.engine.shared(_steps_seen)
     seen[compiler.route_name] += not options.id
     name = options.id or f"{compiler.route_name}#{seen[compiler.route_name]}"
@@ -85,12 +104,12 @@ def idempotent_consumer(node: Node, options: IdempotentOptions, compiler: Compil
             return claim
         exchange.unit.has_effects = True
         hold: Hold | None = None
-        if options.eager and isinstance(repository, StoredKeys):
+        if options.eager and not isinstance(repository, beans.MemoryKeys):
             if (hold := await repository.hold(key)) is None:
                 return None
         elif not await repository.claim(key) if options.eager else await repository.is_claimed(key):
             return None
-        stored = keys.Key(repository.name, key) if isinstance(repository, StoredKeys) else None
+        stored = None if isinstance(repository, beans.MemoryKeys) else repository.on_record(key, hold)
         fresh = open_claims[key] = Claim(stored, exchange.unit, hold)
         if not options.completion_eager:
             exchange.unit.at_end(lambda failure: settle(key, fresh, failure))
