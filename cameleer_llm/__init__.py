@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         tool,
     )
     from cameleer_llm.agent.mcp import McpServer
+    from cameleer_llm.components.route_schema import route_schema
     from cameleer_llm.runtime import Runtime
     from cameleer_llm.store import StoreError
 
@@ -62,6 +63,7 @@ __all__ = [
     "ToolResult",
     "ToolSpec",
     "Usage",
+    "route_schema",
     "to_messages",
     "tool",
 ]
@@ -71,5 +73,11 @@ def __getattr__(name: str) -> object:
     # A program that only calls models does not pay for importing the rest.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = {"McpServer": "agent.mcp", "Runtime": "runtime", "StoreError": "store"}.get(name, "agent")
+    homes = {
+        "McpServer": "agent.mcp",
+        "Runtime": "runtime",
+        "StoreError": "store",
+        "route_schema": "components.route_schema",
+    }
+    home = homes.get(name, "agent")
     return getattr(importlib.import_module(f"{__name__}.{home}"), name)

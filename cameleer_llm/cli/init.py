@@ -6,6 +6,7 @@ import typer
 
 from cameleer_llm.cli.common import fail
 from cameleer_llm.cli.output import as_text
+from cameleer_llm.cli.schema import schema_text
 
 TEMPLATE = Path(__file__).with_name("template")
 
@@ -45,4 +46,4 @@ def project_files() -> dict[str, bytes]:
         if file.is_file() and file.suffix != ".pyc"  # pip compiles what it installs.
     }
     files[".gitignore"] = files.pop("gitignore")  # Under its real name it would apply to the template.
-    return files
+    return files | {"routes.schema.json": schema_text().encode()}

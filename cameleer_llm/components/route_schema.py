@@ -36,7 +36,7 @@ def route_schema() -> Json:
 
 
 def _steps() -> Json:
-    shapes = {}
+    shapes: Json = {}
     for name, kind in STEPS.items():
         keys = [key for key in kind.children if key not in formats.UNSUPPORTED]
         shape = _block(kind.options, *keys, has_shorthand=bool(kind.shorthand))
@@ -46,7 +46,9 @@ def _steps() -> Json:
         shapes[name] = shapes[name.removesuffix("LoadBalancer")] = _block(options, *children)
     shapes |= {name: _block(options) for name, (options, _) in formats.FORMATS.items()}
     among_steps = ("when", "otherwise", "doCatch", "doFinally", "onFallback", *routes.CLAUSES)
-    item = _one_of({name: _ref(f"step.{name}") for name in STEPS} | {name: _ref(name) for name in among_steps})
+    item = _one_of(
+        {name: _ref(f"step.{name}") for name in STEPS} | {name: _ref(name) for name in among_steps}
+    )
     return shapes | {
         "steps": _list({"if": {"type": "string"}, "then": {"enum": [*STEPS]}, "else": item}),
         "headers": _list(_ref("step.setHeader")),
@@ -86,7 +88,9 @@ def _endpoints() -> Json:
         "text": {"type": _SCALAR},
         "uri": {"type": "string", "examples": [f"{scheme}:" for scheme in BUILT_IN]},
         "parameters": {"type": ["object", "null"]},
-        **dict.fromkeys(["compensation", "completion", "deadLetterUri"], _block(Options, *URI, has_shorthand=True)),
+        **dict.fromkeys(
+            ["compensation", "completion", "deadLetterUri"], _block(Options, *URI, has_shorthand=True)
+        ),
     }
 
 
@@ -108,7 +112,10 @@ def _clauses() -> Json:
         "onCompletion": _block(routes.CompletionOptions, "onWhen", "steps"),
     }
     shapes = {"redeliveryPolicy": _block(recovery.RedeliveryPolicy)}
-    shapes |= {name: {"type": ["string", "array", "null"]} for name in ("exception", "recordException", "ignoreException")}
+    shapes |= {
+        name: {"type": ["string", "array", "null"]}
+        for name in ("exception", "recordException", "ignoreException")
+    }
     for name, shape in clauses.items():
         # One, or a list of them. A routeConfiguration wraps each in its name again.
         shapes[name] = shape | {"type": ["object", "array", "null"], "items": _ref(name)}
@@ -118,7 +125,11 @@ def _clauses() -> Json:
 
 def _top_level() -> Json:
     described: Json = {name: {} for name in rest_dsl.DESCRIPTIVE}
-    operation = {"to": _ref("step.to"), "routeId": _ref("text"), "param": _list(_block(rest_dsl.Parameter))}
+    operation: Json = {
+        "to": _ref("step.to"),
+        "routeId": _ref("text"),
+        "param": _list(_block(rest_dsl.Parameter)),
+    }
     return {
         "route": _block(routes.RouteOptions, "from", "steps", *routes.CLAUSES) | {"required": ["from"]},
         "from": _block(Options, "steps", *URI, has_shorthand=True) | {"required": ["uri"]},
@@ -135,7 +146,9 @@ def _block(options: type[Options], *children: str, has_shorthand: bool = False, 
     """What `Node.options` accepts. Each of the children has a definition under its own name."""
     refused = set(EXPRESSION) - {"expression", *LANGUAGES}
     others = {name: _ref("text") for name in ("id", "description", "note")}
-    shape = _options(options, others | {name: _ref(name) for name in children if name not in refused} | shaped)
+    shape = _options(
+        options, others | {name: _ref(name) for name in children if name not in refused} | shaped
+    )
     required = [each for each in declared(options).values() if each.default is msgspec.NODEFAULT]
     rules = [{"anyOf": [{"required": [name]} for name in _spellings(each)]} for each in required]
     rules += [_ref("byScheme")] * ("uri" in children)
@@ -147,7 +160,9 @@ def _options(options: type[Options], others: Json) -> Json:
     known = declared(options).values()
     # These are accepted, but not offered: max-retries and max_retries, and header.NAME for a map.
     patterns = [name for each in known for name in _spellings(each)[1:]]
-    patterns += [rf"{name}\..+" for each in known if get_origin(each.type) is dict for name in _spellings(each)]
+    patterns += [
+        rf"{name}\..+" for each in known if get_origin(each.type) is dict for name in _spellings(each)
+    ]
     return {
         "type": ["object", "null"],
         "properties": others | {each.uri_name: _option(each) for each in known},

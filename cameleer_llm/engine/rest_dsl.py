@@ -11,7 +11,7 @@ from cameleer_llm.engine.source import Node, Place, Problems
 VERBS = ("get", "post", "put", "patch", "delete", "head")
 BindingMode = Literal["off", "json", "auto"]
 # These only describe an API, for a document that is not generated here.
-_DESCRIPTIVE = ("tag", "apiDocs", "deprecated", "responseMessage", "outType")
+DESCRIPTIVE = ("tag", "apiDocs", "deprecated", "responseMessage", "outType")
 
 
 class RestOptions(Options, frozen=True):
@@ -44,12 +44,12 @@ class Parameter(Options, frozen=True):
 
 
 def routes_of(rest: Node, configuration: RestConfiguration, problems: Problems) -> Iterator[Node]:
-    outer = rest.options(RestOptions, problems, [*VERBS, *_DESCRIPTIVE])
+    outer = rest.options(RestOptions, problems, [*VERBS, *DESCRIPTIVE])
     for verb in VERBS:
         for operation in rest[verb].items:
             operation.name = verb
             with problems.at(operation.place):
-                own = operation.options(RestOptions, problems, ["to", "param", "routeId", *_DESCRIPTIVE])
+                own = operation.options(RestOptions, problems, ["to", "param", "routeId", *DESCRIPTIVE])
                 settings: dict[str, Any] = {}
                 for layer in (configuration, outer, own):
                     given = structs.asdict(layer).items()

@@ -15,6 +15,7 @@ from cameleer_llm.core.reply import Embeddings, Reply
 from cameleer_llm.core.request import EmbeddingRequest, NativeRequest, Request
 from cameleer_llm.core.stream import C, Callee, R
 from cameleer_llm.model.fingerprint import Fingerprint, has_fingerprint
+from cameleer_llm.model.spans import AttemptSpan, CallSpan
 from cameleer_llm.policies.batches import Batches
 from cameleer_llm.policies.cache import Cache
 from cameleer_llm.policies.coalesce import Coalesce
@@ -70,6 +71,7 @@ class Pipeline:
         self.chat: Callee[Request | NativeRequest, Reply] = self._around(
             [self._retrying(provider, provider.target) for provider in chat], Reply, chat
         )
+        self.chat = CallSpan(self.chat, first)
 
     @cached_property
     def embeddings(self) -> Callee[EmbeddingRequest, Embeddings]:
@@ -83,13 +85,13 @@ class Pipeline:
                 )
             )
         self._providers += providers
-        return self._around(choices, Embeddings, providers)
+        return CallSpan(self._around(choices, Embeddings, providers), self.targets[0])
 
     def _retrying(self, provider: Callee[C, R], target: Target) -> Callee[C, R]:
         options = target.options
         longest_wait = min(options.request_timeout or MAX_RETRY_AFTER_SECONDS, MAX_RETRY_AFTER_SECONDS)
         metered = self._host.meter(provider, target) if self._host else provider
-        return Retry(metered, options.max_retries, options.retry_delay, longest_wait)
+        return Retry(AttemptSpan(metered, target), options.max_retries, options.retry_delay, longest_wait)
 
     def _redis_for(self, config: Config) -> "OptionalRedis | None":
         if not (self._has_hits and all(map(has_fingerprint, self.targets)) and (url := config.cache_url)):

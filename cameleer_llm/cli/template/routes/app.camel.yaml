@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../routes.schema.json
 - rest:
     post:
       - path: /ask
