@@ -79,7 +79,7 @@ async def serve(runtime: "Runtime", workers: int) -> None:
         runtime.load()
         await _work(runtime, assignment)
         return
-    runtime.engine.workers = Workers(workers)
+    runtime.engine.workers = Workers(workers, number=1 if workers == 1 else 0)
     runtime.load()
     async with AsyncExitStack() as stack:
         url = await (_start if workers == 1 else _start_workers)(runtime, stack)

@@ -1,7 +1,6 @@
 """timer:NAME starts a route at intervals, with no body. A tick waits for the one before it to end."""
 
 import asyncio
-import itertools
 from datetime import datetime
 from typing import Annotated
 
@@ -9,6 +8,7 @@ from msgspec import Meta
 
 from cameleer_llm.core.options import Duration, Options, parse_duration
 from cameleer_llm.engine import Component, Endpoint, Exchange, Route
+from cameleer_llm.engine.sole_source import SoleSource
 
 _RESOLUTION = 0.001
 """The event loop's timers may fire this much early, and ticks must be at least a period apart."""
@@ -34,23 +34,22 @@ def consume(endpoint: Endpoint, route: Route) -> None:
 
     async def tick() -> None:
         clock = asyncio.get_running_loop().time
-        due = clock() + delay
-        for count in itertools.count(1):
+        due = clock() + (delay if source.until_next is None else min(source.until_next, period))
+        while not last or source.rounds < last:
             await asyncio.sleep(due - clock())
             due = (due if options.fixed_rate else clock() + _RESOLUTION * bool(period)) + period
+            await source.begin_round(due - clock())
             exchange = Exchange()
             if options.include_metadata:
                 exchange.properties.update(
-                    CamelTimerCounter=count,
+                    CamelTimerCounter=source.rounds,
                     CamelTimerName=endpoint.uri.path,
                     CamelTimerPeriod=round(period * 1000),
                     CamelTimerFiredTime=datetime.now().astimezone(),
                 )
             await endpoint.engine.deliver(route.process, exchange)
-            if count == last:
-                return
 
-    endpoint.engine.add_source(tick)
+    source = SoleSource(endpoint, endpoint.uri.address, tick)
 
 
 component = Component(consumer=consume, path="timerName", options=TimerOptions)

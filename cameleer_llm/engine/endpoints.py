@@ -269,6 +269,8 @@ class Endpoints:
         async def send(exchange: Exchange) -> None:
             if not component.read_only:
                 await exchange.begin_effect()
+            elif exchange.confirm_lease:
+                await exchange.confirm_lease()
             await hand_on(exchange)
             exchange.unit.root.has_outside_data |= not component.internal
             exchange.adopt_stream()

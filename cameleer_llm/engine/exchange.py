@@ -149,9 +149,9 @@ class TextStream:
 
 class Exchange(_Identified):
     __slots__ = (
-        "body", "claims", "created", "depth", "exhausted", "expects_reply", "handling", "headers", "original",
-        "place", "properties", "received_body", "route_id", "saga", "scope", "stopped", "unit", "variables",
-        "writes",
+        "body", "claims", "confirm_lease", "created", "depth", "exhausted", "expects_reply", "handling", "headers",
+        "original", "place", "properties", "received_body", "route_id", "saga", "scope", "stopped", "unit",
+        "variables", "writes",
     )  # fmt: skip
 
     def __init__(
@@ -178,6 +178,8 @@ class Exchange(_Identified):
         """The message as it came in, kept if an error handler asks for it."""
         self.received_body: bytes | None = None
         self.saga: Any = None
+        self.confirm_lease: Callable[[], Awaitable[None]] | None = None
+        """Inside a saga. It raises once another worker has taken that saga over."""
         self.claims: tuple[Any, ...] = ()
         """The idempotent keys that it is inside."""
         self.scope: str | None = None
@@ -239,10 +241,12 @@ class Exchange(_Identified):
     async def begin_effect(self) -> None:
         """Call it just before changing anything outside the exchange."""
         self.unit.has_effects = True
-        await self._keep_keys()
+        await self._before_acting()
         self.unit.root.has_lasting_effects |= self.saga is None
 
-    async def _keep_keys(self) -> None:
+    async def _before_acting(self) -> None:
+        if self.confirm_lease:
+            await self.confirm_lease()
         for claim in self.claims:
             if claim.hold:
                 await claim.hold.keep()
@@ -266,7 +270,7 @@ class Exchange(_Identified):
         copy.route_id, copy.depth, copy.original = self.route_id, self.depth, self.original
         copy.handling, copy.expects_reply = self.handling, self.expects_reply
         copy.saga, copy.claims, copy.scope, copy.writes = self.saga, self.claims, self.scope, self.writes
-        copy.place, copy.created = self.place, self.created
+        copy.place, copy.created, copy.confirm_lease = self.place, self.created, self.confirm_lease
         return copy
 
     def branch(self) -> "Exchange":
@@ -279,10 +283,10 @@ class Exchange(_Identified):
     async def detach(self) -> "Exchange":
         """A copy with a life of its own."""
         await self.read_body()
-        await self._keep_keys()
+        await self._before_acting()
         copy = self.branch()
         copy.unit, copy.saga, copy.claims, copy.original = self.unit.apart(), None, (), None
-        copy.expects_reply, copy.unit.caller = False, self.unit.root.caller
+        copy.expects_reply, copy.confirm_lease = False, None
         copy.unit.repeat_of(self.unit.root.id)
         self.unit.root.has_lasting_effects = True  # There is no telling what it will do.
         return copy

@@ -6,6 +6,7 @@ import os
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any, TypeVar
 
 from cameleer_llm.config import Config
@@ -35,9 +36,13 @@ class Workers:
 
     count: int = 1
     number: int = 1
-    """This one's, from 1. A replacement has the number of the worker that it replaces."""
+    """This one's, from 1, and 0 in their supervisor. A replacement has the number of the one that it replaces."""
     secret: str = field(default_factory=lambda: os.urandom(32).hex(), repr=False)
     """The same in each, and new at every start of the server."""
+
+    @property
+    def server_id(self) -> str:
+        return sha256(self.secret.encode()).hexdigest()[:12]
 
 
 class Engine:
@@ -68,6 +73,12 @@ class Engine:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._in_flight = 0
         self._delivered = 0
+
+    @property
+    def may_have_company(self) -> bool:
+        """Whether other processes may use the same store. Asking does not create one."""
+        store = self.store
+        return not store.is_in_memory and (self.workers.count > 1 or not store.is_default or store.exists)
 
     def shared(self, make: Callable[["Engine"], T]) -> T:
         """The one object that `make` builds for this engine, such as a connection pool."""

@@ -83,7 +83,9 @@ def compile_route(node: Node, options: RouteOptions, wider: list[Scope], compile
     )
     if target and options.auto_startup:
         with compiler.problems.at(source["uri"].place):
-            compiler.used.append((source.place, compiler.endpoints.consumer(target, route)))
+            compiler.used.append(
+                (source.place, compiler.endpoints.consumer(target._replace(route=options.id or ""), route))
+            )
 
 
 def _processor(route_id: str, steps: Node, own: Scope, wider: list[Scope], compiler: Compiler) -> Processor:

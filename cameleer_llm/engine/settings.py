@@ -13,6 +13,7 @@ class MainSettings(Options, frozen=True):
     duration_max_messages: Annotated[int, "Stop after this many messages; 0 is never.", Meta(ge=0)] = 0
     duration_max_seconds: Annotated[float, "Stop after this many seconds; 0 is never.", Meta(ge=0)] = 0
     shutdown_timeout: Annotated[float, "Seconds that work in progress gets at shutdown.", Meta(ge=0)] = 45
+    source_lease: Annotated[Duration, "How long a dead worker holds up a timer or a folder."] = Duration(10)
 
 
 class ServerSettings(Options, frozen=True):

@@ -58,6 +58,10 @@ class Store:
         return self._database.exists
 
     @property
+    def is_default(self) -> bool:
+        return self._url == DEFAULT_URL
+
+    @property
     def is_in_memory(self) -> bool:
         return self._url == "memory:"
 

@@ -192,4 +192,15 @@ MIGRATIONS: list[list[str]] = [
         "CREATE INDEX calls_waiting ON calls (asked_at, id) WHERE ended_at IS NULL",
         "CREATE INDEX audit_by_call ON audit (call_id) WHERE call_id IS NOT NULL",
     ],
+    [
+        """CREATE TABLE sources (
+            id TEXT PRIMARY KEY,
+            server TEXT NOT NULL,
+            owner TEXT NOT NULL,
+            due_at DOUBLE PRECISION NOT NULL,
+            seen_at DOUBLE PRECISION NOT NULL,
+            rounds BIGINT NOT NULL,
+            next_at DOUBLE PRECISION
+        )""",
+    ],
 ]

@@ -5,13 +5,15 @@ import logging
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from cameleer_llm.agent.journal import Journal
 from cameleer_llm.agent.runner import Invocation
 from cameleer_llm.components.agents.state import exchange_for
 from cameleer_llm.components.agents.toolbox import Toolbox
 from cameleer_llm.core.logs import logged
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.store import StoreError, runs
+from cameleer_llm.store import StoreError, Transaction, runs
 
 if TYPE_CHECKING:
     from cameleer_llm.components.agents.tool_step import ToolStep
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("cameleer")
 
 LOOK_EVERY_SECONDS = 0.25
+HEAD_START_SECONDS = 3
 RETRY_SECONDS = 30
 MAX_DELIVERIES = 2880  # A day of tries.
 MAX_RESUMING = 100
@@ -34,27 +37,37 @@ class Resumer:
     async def _watch(self) -> None:
         store = self._engine.store
         with suppress(StoreError):
-            for name in await store.run_unsynced(runs.open_steps) - self.steps.keys() if store.exists else ():
+            for name in await store.read(runs.open_steps) - self.steps.keys() if store.exists else ():
                 log.warning(
                     "Runs are waiting for the step %s, which these routes lack. Give a step that id.", name
                 )
         while True:
             try:
                 room = MAX_RESUMING - len(self._resuming)
-                due = (
-                    await store.run_unsynced(runs.due, list(self.steps), room)
-                    if self.steps and store.exists
-                    else []
-                )
+                now, due = await store.read(self._due, room) if self.steps and store.exists else (0, [])
             except StoreError as error:
                 log.error("Waiting runs cannot be looked up: %s", error)
                 await asyncio.sleep(5)
                 continue
             for row in due:
-                if row.id not in self._resuming and (step := self.steps.get(row.step or "")):
+                step = self.steps[row.step or ""]
+                if row.id not in self._resuming and not self._is_left_to_another(row, step, now):
                     self._resuming.add(row.id)
                     self._engine.spawn(self._go_on(row.id, step))
             await asyncio.sleep(LOOK_EVERY_SECONDS)
+
+    def _due(self, tx: Transaction, room: int) -> tuple[float, list[runs.RunRow]]:
+        return tx.now, runs.due(tx, list(self.steps), room)
+
+    def _is_left_to_another(self, row: runs.RunRow, step: "ToolStep", now: float) -> bool:
+        """A run that holds live objects can go on only in the process that has them, which gets a head start."""
+        if (
+            row.status not in ("running", "waiting")
+            or row.id in step.live_states
+            or now > (row.due_at or 0) + HEAD_START_SECONDS
+        ):
+            return False
+        return bool(msgspec.json.decode(row.start).get("has_deps"))
 
     async def _go_on(self, run_id: str, step: "ToolStep") -> None:
         try:

@@ -1,7 +1,6 @@
 """Taking files from a folder, for a route's source or for pollEnrich."""
 
 import asyncio
-import itertools
 import logging
 import math
 import os
@@ -15,12 +14,18 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from cameleer_llm.components.file import sharing
 from cameleer_llm.components.file.folder import Move, folder_and_options, inside, reporting
 from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.core.tasks import together
 from cameleer_llm.engine import Endpoint, Exchange, Route
+from cameleer_llm.engine.claims import StoredKeys
 from cameleer_llm.engine.endpoints import Poller
 from cameleer_llm.engine.errors import BodyTooLarge, RouteError
+from cameleer_llm.engine.settings import MainSettings
+from cameleer_llm.engine.sole_source import SoleSource
 from cameleer_llm.engine.values import MAX_BODY_BYTES, MAX_ITEMS
+from cameleer_llm.store import Transaction, keys, sources
 
 log = logging.getLogger("cameleer")
 
@@ -50,20 +55,51 @@ class Inbox:
         self._busy: set[Path] = set()
         self._done: set[Path] = set()
         """Files that are finished with but still in sight: moved within the folder, or stuck."""
-        self._remembered: LRUCache[Path, bool] = LRUCache(MAX_ITEMS)
+        self._remembered: LRUCache[str, bool] = LRUCache(MAX_ITEMS)
+        self._store = endpoint.engine.store
+        self._repository = ""
+        """Where the store has a copy of what is remembered, for whoever takes over."""
 
-    def _is_free(self, path: Path) -> bool:
-        return not (path in self._busy or path in self._done or path in self._remembered)
+    async def identity(self) -> str:
+        return await asyncio.to_thread(sharing.identity_of, self.folder)
+
+    async def recall(self, repository: str) -> None:
+        if self._remembers and repository:
+            self._repository = repository
+            self._remembered.update(
+                dict.fromkeys(await self._store.read(sources.remembered, repository), True)
+            )
+
+    async def _remember(self, name: str) -> None:
+        key = sharing.key_of(name)
+        oldest = self._remembered.popitem()[0] if len(self._remembered) == MAX_ITEMS else None
+        self._remembered[key] = True
+
+        def record(tx: Transaction) -> None:
+            keys.claim(tx, keys.Key(self._repository, key), None)
+            if oldest:
+                keys.release(tx, keys.Key(self._repository, oldest))
+
+        if self._repository:
+            await self._store.run_unsynced(record)
+
+    def _is_free(self, path: Path, name: str) -> bool:
+        is_remembered = self._remembers and sharing.key_of(name) in self._remembered
+        return not (path in self._busy or path in self._done or is_remembered)
 
     async def waiting(self, asker: Exchange) -> list[Exchange]:
         """One exchange for each file, in order, with the file's headers and no body yet."""
         name = self._name_of and await self._name_of(asker)
         found = await asyncio.to_thread(self._scan, name)
         self._done &= found.keys()
-        files = [Exchange(None, headers) for path, headers in found.items() if self._is_free(path)]
+        files = [
+            Exchange(None, headers)
+            for path, headers in found.items()
+            if self._is_free(path, headers["CamelFileName"])
+        ]
         for key_of, is_reversed in reversed(self._orders):
-            keys = {file: await key_of(file) for file in files}
-            files.sort(key=keys.__getitem__, reverse=is_reversed)
+            ranks = {file: await key_of(file) for file in files}
+            files.sort(key=ranks.__getitem__, reverse=is_reversed)
         return files[: self.options.max_messages_per_poll or None]
 
     def _scan(self, name: str | None) -> dict[Path, dict[str, Any]]:
@@ -121,7 +157,7 @@ class Inbox:
     async def take(self, file: Exchange, exchange: Exchange) -> bool:
         """Reads the file into the exchange, and sees to it at the exchange's end. False if another has it."""
         headers, path = file.headers.copy(), Path(file.headers["CamelFilePath"])
-        if not self._is_free(path):
+        if not self._is_free(path, headers["CamelFileName"]):
             return False
         if not self._is_shared:
             self._busy.add(path)
@@ -148,8 +184,6 @@ class Inbox:
                 if self._move_failed and isinstance(failure, Exception):
                     self._done.add(await self._move_failed(path, view))
                 return
-            if self._remembers:
-                self._remembered[path] = True
             self._done.add(path)  # If it cannot be moved away, it must not be processed over and over.
             if options.delete:
                 await asyncio.to_thread(path.unlink, missing_ok=True)
@@ -158,6 +192,8 @@ class Inbox:
             self._done.discard(path)
         finally:
             self._busy.discard(path)
+            if self._remembers and not failure:
+                await self._remember(headers["CamelFileName"])
 
 
 def _ant_regex(pattern: str) -> str:
@@ -187,12 +223,17 @@ def consume(endpoint: Endpoint, route: Route) -> None:
 
     async def work(files: Iterator[Exchange]) -> None:
         for file in files:
+            await source.confirm()
             await endpoint.engine.deliver(process, file)
             file.body = None
 
     async def watch() -> None:
-        await asyncio.sleep(options.initial_delay)
-        for _ in range(options.repeat_count) if options.repeat_count else itertools.count():
+        await inbox.recall(source.id)
+        await asyncio.sleep(
+            options.initial_delay if source.until_next is None else min(source.until_next, options.delay)
+        )
+        while not options.repeat_count or source.rounds < options.repeat_count:
+            await source.begin_round(options.delay)
             try:
                 files = await inbox.waiting(Exchange())
             except (OSError, RouteError) as error:
@@ -203,9 +244,7 @@ def consume(endpoint: Endpoint, route: Route) -> None:
                     CamelBatchIndex=index, CamelBatchSize=len(files), CamelBatchComplete=file is files[-1]
                 )
             shared = iter(files)
-            await asyncio.gather(
-                *(work(shared) for _ in range(min(options.concurrent_consumers, len(files))))
-            )
+            await together(work(shared) for _ in range(min(options.concurrent_consumers, len(files))))
             await asyncio.sleep(options.delay)
 
     async def prepare() -> None:
@@ -216,18 +255,29 @@ def consume(endpoint: Endpoint, route: Route) -> None:
             raise ConfigError(f"Cannot make the folder {inbox.folder}: {error.strerror}.") from None
 
     endpoint.on_start(prepare)
-    endpoint.engine.add_source(watch)
+    source = SoleSource(endpoint, str(inbox.folder.resolve()), watch, inbox.identity)
 
 
 def poll(endpoint: Endpoint) -> Poller:
-    inbox = Inbox(endpoint)
+    inbox, engine = Inbox(endpoint), endpoint.engine
+    lease = engine.properties.settings(MainSettings).source_lease
+
+    async def reserve(file: Exchange, exchange: Exchange) -> bool:
+        """Keeps other processes off a file until the exchange has ended, and so has moved it away."""
+        if inbox.options.noop or not engine.may_have_company:
+            return True
+        in_use = StoredKeys(engine.store, f"file:{await inbox.identity()}", None, lease)
+        if (hold := await in_use.hold(sharing.key_of(file.headers["CamelFileName"]))) is None:
+            return False
+        exchange.unit.at_end(lambda _: hold.release())
+        return await asyncio.to_thread(Path(file.headers["CamelFilePath"]).exists)
 
     async def take(exchange: Exchange, timeout: float | None) -> bool:
         clock = asyncio.get_running_loop().time
         deadline = math.inf if timeout is None else clock() + timeout
         while True:
             for file in await inbox.waiting(exchange):
-                if await inbox.take(file, exchange):
+                if await reserve(file, exchange) and await inbox.take(file, exchange):
                     return True
             if clock() >= deadline:
                 return False

@@ -1,7 +1,5 @@
 """What a running engine adds to its models: their calls are charged to the key that asked."""
 
-from hashlib import sha256
-
 from cameleer_llm.accounts.books import Books
 from cameleer_llm.accounts.hits import Hits
 from cameleer_llm.accounts.meter import Meter
@@ -12,7 +10,7 @@ from cameleer_llm.model.pipeline import Host
 class Hosting:
     def __init__(self, engine: Engine) -> None:
         self.books = Books(engine.store)
-        self.via = f"1.1 cameleer-{sha256(engine.workers.secret.encode()).hexdigest()[:12]}"
+        self.via = f"1.1 cameleer-{engine.workers.server_id}"
         """Sent with every call, so that one that comes back to any of this server's workers is known."""
         self._prices = engine.config.prices
         engine.on_stop(self.books.close)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from cachetools import LRUCache
 from msgspec import Meta
@@ -39,9 +39,15 @@ class AggregateOptions(Options, frozen=True):
     close_correlation_key_on_completion: Annotated[int, "Refuse this many finished keys.", Meta(ge=0)] = 0
 
 
+class GroupKey(NamedTuple):
+    caller: str
+    """Two gateway keys never share a group, or one would pay for the other's messages and see them."""
+    correlation: str
+
+
 @dataclass(eq=False)
 class Group:
-    key: str
+    key: GroupKey
     state: Any = None
     size: int = 0
     timer: asyncio.TimerHandle | None = None
@@ -57,8 +63,8 @@ class Aggregator:
         strategy = strategy_of(node, compiler, UseLatest())
         self._strategy = UseFirst() if isinstance(strategy, UseOriginal) else strategy
         self._steps = compiler.pipeline(node.require("steps"))
-        self._groups: dict[str, Group] = {}
-        self._closed: LRUCache[str, bool] = LRUCache(max(options.close_correlation_key_on_completion, 1))
+        self._groups: dict[GroupKey, Group] = {}
+        self._closed: LRUCache[GroupKey, bool] = LRUCache(max(options.close_correlation_key_on_completion, 1))
         self._seen_of_batch = 0
         self._lock = asyncio.Lock()
         self._engine.on_drain(self._flush)
@@ -73,14 +79,14 @@ class Aggregator:
             raise RouteError(
                 "CamelExchangeException", "The aggregate's correlation key is missing.", status=400
             )
-        exchange.unit.has_effects = True  # It may finish a group that holds other callers' messages.
+        exchange.unit.has_effects = True  # It may finish a group that holds other requests' messages.
         message = await exchange.detach()
         async with self._lock:
-            finished = await self._add(key, message)
+            finished = await self._add(GroupKey(message.unit.caller, key), message)
         for result in finished:
             await self._engine.attempt(self._steps, result)
 
-    async def _add(self, key: str, message: Exchange) -> list[Exchange]:
+    async def _add(self, key: GroupKey, message: Exchange) -> list[Exchange]:
         group = self._groups.get(key) or Group(key)
         if key in self._closed:
             raise RouteError("CamelExchangeException", "The aggregate's correlation key has been closed.")
@@ -111,7 +117,10 @@ class Aggregator:
 
     def _view(self, group: Group) -> Exchange:
         result = self._strategy.result(group.state) or Exchange()
-        result.properties.update(CamelAggregatedSize=group.size, CamelAggregatedCorrelationKey=group.key)
+        result.properties.update(
+            CamelAggregatedSize=group.size, CamelAggregatedCorrelationKey=group.key.correlation
+        )
+        result.unit.caller = group.key.caller
         return result
 
     def _finish(self, group: Group, reason: str) -> Exchange:
@@ -161,7 +170,13 @@ class Aggregator:
 
 @step("aggregate", AggregateOptions, "correlationExpression", *_CONDITIONS, "steps")
 def aggregate(node: Node, options: AggregateOptions, compiler: Compiler) -> Processor:
-    """Groups messages by `correlationExpression`, in memory. The sender goes on unchanged."""
+    """Groups messages by `correlationExpression`, in memory. The sender goes on unchanged.
+
+    Each gateway key has groups of its own, and so has each worker.
+    """
+    workers = compiler.engine.workers
+    if workers.count > 1 and workers.number == 0:
+        log.warning("The aggregate at %s groups only the messages that reach the same worker", node.place)
     aggregator = Aggregator(node, options, compiler)
     by_option = options.completion_size or options.completion_timeout or options.completion_interval
     if not (by_option or options.completion_from_batch_consumer or any(key in node for key in _CONDITIONS)):
