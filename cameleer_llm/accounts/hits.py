@@ -21,6 +21,8 @@ class Hits(Generic[C, R]):
         return stream
 
     def _count(self, key: str, result: Result) -> None:
+        if result.source == "provider":  # A follower, who took the place of a leader that left.
+            return
         model, cost = result.metered or (f"{result.provider}/{result.model}", 0.0)
         totals = self.books.totals_of(key, model)
         totals.hits += 1
