@@ -1,6 +1,7 @@
 """The tool loop. Agents, the `agent` step and `tags=` all run this one."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -9,7 +10,7 @@ from cameleer_llm.agent.envelope import Envelope, Origin
 from cameleer_llm.agent.journal import Journal
 from cameleer_llm.agent.options import LoopOptions
 from cameleer_llm.agent.outcomes import Outcome, Pending, ToolOutput
-from cameleer_llm.agent.run import Answered, LimitReached, Reprompted, Run, RunError, Transcript
+from cameleer_llm.agent.run import Answered, Failed, LimitReached, Reprompted, Run, RunError, Transcript
 from cameleer_llm.agent.tools import Tool
 from cameleer_llm.core.errors import Kind, ModelError, suggest
 from cameleer_llm.core.history import trim_history
@@ -47,6 +48,8 @@ class Loop:
         try:
             run = await self._drive()
         except (ModelError, LimitReached) as error:
+            attempts = error.attempts if isinstance(error, ModelError) else ()
+            self.journal.transcript.add(Failed(str(error), attempts, time.time()))
             run = Run(
                 self.journal.run_id, "failed", self.journal.transcript, error=str(error), exception=error
             )
@@ -89,8 +92,9 @@ class Loop:
                     transcript.add(Reprompted(Message.user(f"{unfit.message}\nAnswer again.")))
             self._check_limits(transcript)
             await self.journal.save()
-            turn = self._ask(transcript)
-            transcript.add_reply(await (self._in_time(turn) if self._deadline else turn))
+            turn, began = self._ask(transcript), time.monotonic()
+            reply = await (self._in_time(turn) if self._deadline else turn)
+            transcript.add_reply(reply, time.monotonic() - began)
             is_inherited = False
 
     async def _has_calls_on_record(self, transcript: Transcript) -> bool:
@@ -101,7 +105,7 @@ class Loop:
         return await self.envelope.is_on_record(identity)
 
     def _has_answer(self, transcript: Transcript) -> bool:
-        if not transcript.turns or isinstance(transcript.entries[-1], Reprompted):
+        if not transcript.turns or transcript.messages[-1].role == "user":
             return False
         turn = transcript.turns[-1]
         if not (count := len(turn.message.tool_calls)):
@@ -158,7 +162,7 @@ class Loop:
 
         async def work() -> None:
             for position, call in queue:
-                turn = transcript.turns[-1]
+                turn, began = transcript.turns[-1], time.monotonic()
                 outcome = await self._call(call, turn.turn_id, position, turn.finish, is_inherited)
                 if outcome.pending:
                     waiting[position] = outcome.pending
@@ -168,7 +172,7 @@ class Loop:
                 repeats = outcome.replayed and outcome.call_id != self.origin.identity(
                     call.name, turn.turn_id, position
                 )
-                transcript.add(Answered(position, outcome, repeats))
+                transcript.add(Answered(position, outcome, repeats, time.time(), time.monotonic() - began))
                 if self.listener:
                     await self.listener([outcome])
 

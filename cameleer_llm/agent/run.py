@@ -1,5 +1,6 @@
 """A run as its caller sees it, and the journal entries that it is made from."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ import msgspec
 from cameleer_llm.agent.outcomes import Outcome, Pending
 from cameleer_llm.core.errors import Attempt
 from cameleer_llm.core.messages import Json, Message, Text, ToolCall, ToolResult
-from cameleer_llm.core.reply import Reply
+from cameleer_llm.core.reply import Reply, Source
 from cameleer_llm.core.usage import NO_USAGE, Usage
 
 _REPLAY_NOTE = Text("(This is a replay of the earlier result. It was not done again.)")
@@ -55,6 +56,12 @@ class Turn(msgspec.Struct, tag="turn", omit_defaults=True):
     model: str
     failed_attempts: tuple[Attempt, ...] = ()
     cost: float | None = None
+    source: Source = "provider"
+    asked: str = ""
+    """After failed attempts, the model that answered, named as they name theirs."""
+    at: float = 0.0
+    seconds: float = 0.0
+    """From when it was asked for until `at`, with its retries."""
 
 
 class Answered(msgspec.Struct, tag="answered"):
@@ -62,13 +69,23 @@ class Answered(msgspec.Struct, tag="answered"):
     outcome: Outcome
     repeats: bool = False
     """It was joined to a call of an earlier turn, which the model should be told."""
+    at: float = 0.0
+    seconds: float = 0.0
 
 
 class Reprompted(msgspec.Struct, tag="reprompted"):
     message: Message
 
 
-Entry = Turn | Answered | Reprompted
+class Failed(msgspec.Struct, tag="failed"):
+    """Why a stretch ended, for the operator. It changes nothing of the run's state."""
+
+    error: str
+    attempts: tuple[Attempt, ...]
+    at: float
+
+
+Entry = Turn | Answered | Reprompted | Failed
 
 
 class Transcript:
@@ -89,15 +106,20 @@ class Transcript:
         self._answers: list[Answered] = []
         self._unpriced: list[tuple[Turn, Reply]] = []
 
-    def add_reply(self, reply: Reply) -> None:
+    def add_reply(self, reply: Reply, seconds: float) -> None:
         model = f"{reply.provider}/{reply.model}"
         turn = Turn(reply.message, reply.turn_id, reply.finish, reply.usage, model, reply.failed_attempts)
+        turn.source, turn.at, turn.seconds = reply.source, time.time(), seconds
+        if reply.failed_attempts and reply.billing:
+            turn.asked = f"{reply.provider}/{reply.billing.model}"
         self.last_reply = reply
         self._unpriced.append((turn, reply))
         self.add(turn)
 
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
+        if isinstance(entry, Failed):
+            return
         if isinstance(entry, Answered):
             self._answers.append(entry)
             del self.open_calls[entry.position]

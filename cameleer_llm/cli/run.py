@@ -83,15 +83,18 @@ async def serve(runtime: "Runtime", workers: int) -> None:
     runtime.load()
     async with AsyncExitStack() as stack:
         url = await (_start if workers == 1 else _start_workers)(runtime, stack)
-        _announce(runtime, url)
+        await _announce(runtime, url)
         await runtime.engine.finished.wait()
         log.info("Finishing the work in progress")
 
 
-def _announce(runtime: "Runtime", url: str | None) -> None:
+async def _announce(runtime: "Runtime", url: str | None) -> None:
     """Once for the whole server."""
+    from cameleer_llm.server.console.sign_in import SignIn
+
     if url:
         log.info("Listening on %s", url)
+        log.info("Console: %s", await SignIn(runtime.engine).address(url, on_a_terminal=sys.stderr.isatty()))
     log.info("Started %d route(s)", len(runtime.engine.routes))
 
 

@@ -47,8 +47,8 @@ class Gate:
     async def admit(self, scope: Scope) -> Caller:
         keyring, secret = self._keyring, _take_key(scope)
         caller = await keyring.holder_of(secret) if secret else None
-        if not keyring.has_keys:
-            _require_local(scope)
+        if not keyring.has_keys and (trait := foreign_trait(scope)):
+            raise HTTPException(403, f"This server has no keys, so it {trait}.")
         # A key is judged even where none is needed: as nobody, a caller's retry would be a new action.
         if not secret and ((keyring.is_known and not keyring.has_keys) or self._is_public(scope)):
             return _ANONYMOUS
@@ -86,11 +86,11 @@ def _take_key(scope: Scope) -> str | None:
     return secret
 
 
-def _require_local(scope: Scope) -> None:
-    """A foreign Host is DNS rebinding, and a foreign Origin is a request from another site's page."""
+def foreign_trait(scope: Scope) -> str | None:
+    """Why a request is not this machine's own. A foreign Host is DNS rebinding; a foreign Origin, another site."""
     headers = scope["headers"]
     if scope.get("client") and not is_loopback(scope["client"][0]):
-        raise HTTPException(403, "This server has no keys, so it answers only its own machine.")
+        return "answers only its own machine"
     for name, value in headers:
         # A browser sends no Origin when a page embeds a URL, but it does say where the page is from.
         is_embedded = (
@@ -99,8 +99,8 @@ def _require_local(scope: Scope) -> None:
             and (b"sec-fetch-mode", b"no-cors") in headers
         )
         if is_embedded or (name in (b"host", b"origin") and not _is_local(value)):
-            message = f"This server has no keys, so it refuses a foreign {name.decode().title()}."
-            raise HTTPException(403, message)
+            return f"refuses a foreign {name.decode().title()}"
+    return None
 
 
 @lru_cache(256)

@@ -17,6 +17,7 @@ from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.runtime import Runtime
 from cameleer_llm.server.access import Gate
+from cameleer_llm.server.console import Console
 from cameleer_llm.server.gateway.app import Gateway
 from cameleer_llm.server.gateway.catalog import Catalog
 from cameleer_llm.server.keyring import Keyring
@@ -36,17 +37,19 @@ def create_app(runtime: Runtime) -> ASGIApp:
     keyring, mcp = Keyring(engine.store), _mcp_endpoint(engine)
     catalog = Catalog(runtime)
     catalog.check_keys()
+    console = Console(engine)
     routes = [
         Route("/health", _health),
         *starlette_routes(engine.shared(http_routes), engine),  # The user's win over those that follow.
         *([mcp.route] if mcp else []),
         *tool_routes(engine),
         *ledger_routes(engine),
+        *console.routes,
     ]
 
     def is_public(scope: Scope) -> bool:
         found = next((route.endpoint for route in routes if route.matches(scope)[0] is Match.FULL), None)
-        return found is _health or (isinstance(found, ByMethod) and found.handler(scope).is_public)
+        return found in (_health, console) or (isinstance(found, ByMethod) and found.handler(scope).is_public)
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:

@@ -23,6 +23,13 @@ class Caller(NamedTuple):
         return self.grants.admin or owner == self.name
 
 
+async def has_keys(store: Store) -> bool:
+    try:
+        return store.exists and bool(await store.read(access_keys.issued))
+    finally:
+        await store.close()
+
+
 class Keyring:
     def __init__(self, store: Store) -> None:
         self.has_keys = False

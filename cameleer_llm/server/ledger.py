@@ -1,6 +1,7 @@
 """/runs and /calls: looking at the ledger, and deciding what waits in it."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -20,8 +21,14 @@ from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.server.access import require_admin
 from cameleer_llm.server.bodies import parse_object, read_body
+from cameleer_llm.server.paging import page_of, place_in
 from cameleer_llm.server.replies import json_reply
-from cameleer_llm.store import calls, runs
+from cameleer_llm.store import Store, Transaction, calls, runs
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+CALLS_IN_A_PAGE = 100
 
 # The rest is the route's own: its prompts, what its tools returned, and the text of its failures.
 _FOR_THE_RUNS_CALLER = ("id", "status", "started_at", "rolled_back", "text", "pending", "usage", "cost")
@@ -36,8 +43,23 @@ class Resolution(msgspec.Struct, forbid_unknown_fields=True):
     retry: bool = False
 
 
+class Reader:
+    """Reads the store for those who look at it, so that no write queues behind them, and no look makes a store."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._store, self._blank = engine.store.twin(), Store("memory:")
+        engine.on_stop(self._store.close)
+        engine.on_stop(self._blank.close)
+
+    async def read(
+        self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return await (self._store if self._store.exists else self._blank).read(query, *args, **kwargs)
+
+
 def ledger_routes(engine: Engine) -> list[Route]:
     store, max_body = engine.store, engine.properties.settings(ServerSettings).max_body_size
+    reader = engine.shared(Reader)
 
     async def show_run(request: Request) -> Response:
         run_id, caller = request.path_params["id"], request.user
@@ -52,8 +74,12 @@ def ledger_routes(engine: Engine) -> list[Route]:
         return json_reply(run_summary(await store.run(ask_server_to_resume, request.path_params["id"])), 202)
 
     async def pending_calls(request: Request) -> Response:
-        pending = await store.run_unsynced(calls.pending) if store.exists else []
-        return json_reply({"calls": [call_report(c) for c in pending if request.user.may_see(c.caller)]})
+        whose = None if request.user.grants.admin else request.user.name
+        found = await reader.read(
+            calls.pending_after, place_in(request.query_params), CALLS_IN_A_PAGE + 1, whose
+        )
+        shown, after = page_of(found, CALLS_IN_A_PAGE, lambda call: f"{call.asked_at}~{call.id}")
+        return json_reply({"calls": [call_report(call) for call in shown], "next": after})
 
     async def approve(request: Request) -> Response:
         by = require_admin(request).name

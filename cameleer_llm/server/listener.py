@@ -15,7 +15,7 @@ from cameleer_llm.runtime import Runtime
 from cameleer_llm.server.access import is_loopback
 from cameleer_llm.server.app import create_app
 from cameleer_llm.server.connections import Connection
-from cameleer_llm.store import Store, access_keys
+from cameleer_llm.server.keyring import has_keys
 
 KEEP_IDLE_CONNECTION_SECONDS = (
     75  # Longer than clients and load balancers keep one, so that they close it first.
@@ -28,16 +28,9 @@ class _Server(uvicorn.Server):
         yield  # Signals are for the program around it, which has more to drain than requests.
 
 
-async def _has_keys(store: Store) -> bool:
-    try:
-        return store.exists and bool(await store.read(access_keys.issued))
-    finally:
-        await store.close()
-
-
 async def _allowed_address(runtime: Runtime) -> tuple[str, int]:
     settings = runtime.engine.properties.settings(ServerSettings)
-    if not await _has_keys(runtime.engine.store) and not is_loopback(settings.host):
+    if not await has_keys(runtime.engine.store) and not is_loopback(settings.host):
         raise ConfigError(
             f"With no keys, the server listens on loopback only, not on {settings.host}. "
             "Make one first: cameleer keys create NAME"

@@ -21,6 +21,12 @@ from cameleer_llm.store.transaction import LeaseLost, Transaction
 CallStatus = Literal["awaiting", "approved", "running", "unknown", "done", "failed", "denied", "compensated"]
 Verdict = Literal["start", "recover", "busy", "waiting", "replay", "conflict", "others"]
 EXPIRED_AT_ONCE = 500
+_STOPPED = "The process that was running it stopped."
+_OF_RUN = (
+    "id IN (SELECT call_id FROM call_askers WHERE run_id = ?) ORDER BY COALESCE(ended_at, asked_at), asked_at"
+)
+_PENDING = """ended_at IS NULL AND caller = COALESCE(?, caller)
+    AND (status IN ('awaiting', 'unknown') OR (status = 'running' AND due_at <= ?))"""
 
 
 class CallError(ValueError):
@@ -141,9 +147,7 @@ def _unsettled_twin(tx: Transaction, asked: CallRow, claimant: Claimant) -> Call
 
 def _notice_lapse(tx: Transaction, call: CallRow) -> None:
     if call.status == "running" and not call.is_held(tx.now):
-        call.update(
-            tx, status="unknown", doubted=1, owner=None, note="The process that was running it stopped."
-        )
+        call.update(tx, status="unknown", doubted=1, owner=None, note=_STOPPED)
         _log(tx, "unknown", call, note=call.note)
 
 
@@ -260,14 +264,28 @@ def find(tx: Transaction, call_id: str) -> CallRow | None:
 
 def of_run(tx: Transaction, run_id: str) -> list[CallRow]:
     """The calls that a run asked for, oldest first."""
-    asked = "id IN (SELECT call_id FROM call_askers WHERE run_id = ?) ORDER BY COALESCE(ended_at, asked_at), asked_at"
-    return _current(tx, CallRow.where(tx, asked, run_id))
+    return _current(tx, CallRow.where(tx, _OF_RUN, run_id))
+
+
+def seen_of_run(tx: Transaction, run_id: str) -> list[CallRow]:
+    return _as_seen(tx, CallRow.where(tx, _OF_RUN, run_id))
 
 
 def pending(tx: Transaction) -> list[CallRow]:
     """The calls that wait for a person."""
     unended = _current(tx, CallRow.where(tx, "ended_at IS NULL ORDER BY asked_at"))
     return [call for call in unended if call.status in ("awaiting", "unknown")]
+
+
+def pending_after(
+    tx: Transaction, after: tuple[float, str] | None, limit: int, caller: str | None
+) -> list[CallRow]:
+    condition = f"{_PENDING} AND (asked_at, id) > (?, ?) ORDER BY asked_at, id LIMIT ?"
+    return _as_seen(tx, CallRow.where(tx, condition, caller, tx.now, *(after or (0.0, "")), limit))
+
+
+def count_pending(tx: Transaction) -> int:
+    return int(tx.rows(f"SELECT COUNT(*) FROM calls WHERE {_PENDING}", None, tx.now)[0][0])
 
 
 def recent(tx: Transaction, limit: int) -> list[CallRow]:
@@ -277,6 +295,14 @@ def recent(tx: Transaction, limit: int) -> list[CallRow]:
 def _current(tx: Transaction, found: list[CallRow]) -> list[CallRow]:
     for call in found:
         _notice_lapse(tx, call)
+    return found
+
+
+def _as_seen(tx: Transaction, found: list[CallRow]) -> list[CallRow]:
+    """`_current` for a transaction that only reads. The lapse is recorded by whoever next acts on the call."""
+    for call in found:
+        if call.status == "running" and not call.is_held(tx.now):
+            call.status, call.note = "unknown", _STOPPED
     return found
 
 

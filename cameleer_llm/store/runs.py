@@ -4,6 +4,7 @@
 calls that it waits for was decided. It is null while there is nothing to do.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from typing import ClassVar, Literal
 
@@ -121,8 +122,15 @@ def open_steps(tx: Transaction) -> set[str]:
     return {step for (step,) in tx.rows(sql)}
 
 
-def recent(tx: Transaction, status: str | None, limit: int) -> list[RunRow]:
-    return RunRow.where(tx, "status = COALESCE(?, status) ORDER BY started_at DESC LIMIT ?", status, limit)
+def recent(
+    tx: Transaction, status: str | None, limit: int, after: tuple[float, str] | None = None
+) -> list[RunRow]:
+    """Newest first. `after` is the start and the id of the last that was seen."""
+    of_status, values = (
+        ("status = ? AND", [status]) if status else ("", [])
+    )  # Spelled so that an index serves.
+    condition = f"{of_status} (started_at, id) < (?, ?) ORDER BY started_at DESC, id DESC LIMIT ?"
+    return RunRow.where(tx, condition, *values, *(after or (math.inf, "")), limit)
 
 
 def expire(tx: Transaction) -> bool:

@@ -109,10 +109,10 @@ async def test_requests_and_revocation_do_not_wait_for_the_store(shop):
         with closing(sqlite3.connect(STORE, isolation_level=None)) as other:
             other.execute("UPDATE access_keys SET revoked_at = 1 WHERE name = 'bob'")
             other.execute("BEGIN IMMEDIATE")
-            stuck = asyncio.create_task(shop.status_of("/calls", ada))
+            stuck = asyncio.create_task(shop.post("/calls/none/approve", None, ada))
             await eventually(lambda: shop.status_of("/x", bob), 401, seconds=1)
             assert await shop.status_of("/x", ada) == 200 and not stuck.done()
-        assert await stuck == 200
+        assert (await stuck).status == 404
 
 
 async def test_an_unreadable_store_never_opens_access(shop):

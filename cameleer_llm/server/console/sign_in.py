@@ -1,0 +1,70 @@
+"""Signing in without a key: a link that is printed at start, and the pass that the page trades it for.
+
+Both are signed with the secret that a server's workers share, so a restart revokes them. Neither is a cookie, which
+a browser would also send to this machine's other ports, and with other sites' requests.
+"""
+
+import hmac
+import time
+from typing import Literal
+from urllib.parse import urlsplit
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from cameleer_llm.engine.lifecycle import Engine
+from cameleer_llm.server.access import foreign_trait, is_loopback, require_admin
+from cameleer_llm.server.keyring import Caller, has_keys
+from cameleer_llm.server.replies import json_reply
+from cameleer_llm.store.access_keys import Grants
+
+Kind = Literal["link", "pass"]
+
+LIFETIME_SECONDS: dict[Kind, int] = {"link": 3600, "pass": 12 * 3600}
+_HOLDER = Caller("console link", Grants(admin=True))  # No key's name has a space.
+_FROM_A_PROXY = ("forwarded", "x-forwarded-for", "x-real-ip", "via")
+
+
+class SignIn:
+    def __init__(self, engine: Engine) -> None:
+        self._secret = engine.workers.secret.encode()
+        self._store = engine.store
+
+    async def address(self, base_url: str, *, on_a_terminal: bool) -> str:
+        """What to print. A server that has keys to guard writes no credential to a log that is kept."""
+        is_local = is_loopback(urlsplit(base_url).hostname or "")
+        if not is_local or (not on_a_terminal and await has_keys(self._store.twin())):
+            return f"{base_url}/console"
+        # A browser sends no fragment, so the token is in no request's line and no Referer.
+        return f"{base_url}/console#link={self._issue('link')}"
+
+    async def trade_link(self, request: Request) -> Response:
+        self._check("link", request)
+        return json_reply({"pass": self._issue("pass")})
+
+    def admin_of(self, request: Request) -> Caller:
+        if request.user.name or "authorization" not in request.headers:
+            return require_admin(request)
+        self._check("pass", request)
+        return _HOLDER
+
+    def _issue(self, kind: Kind) -> str:
+        return self._signed(kind, str(int(time.time() + LIFETIME_SECONDS[kind])))
+
+    def _signed(self, kind: Kind, ends_at: str) -> str:
+        signature = hmac.digest(self._secret, f"console {kind} {ends_at}".encode(), "sha256")
+        return f"{ends_at}.{signature[:16].hex()}"
+
+    def _check(self, kind: Kind, request: Request) -> None:
+        if foreign_trait(request.scope) or any(name in request.headers for name in _FROM_A_PROXY):
+            raise HTTPException(401, "The link works only on the server's own machine. Use an admin key.")
+        token = request.headers.get("authorization", "").removeprefix("Bearer ")
+        ends_at = token.partition(".")[0]
+        is_ours = hmac.compare_digest(token.encode(), self._signed(kind, ends_at).encode())
+        if not is_ours or int(ends_at) <= time.time():
+            what = "link" if kind == "link" else "sign-in"
+            raise HTTPException(
+                401,
+                f"The {what} has expired, or is from an earlier start. The server prints a link when it starts.",
+            )
