@@ -60,7 +60,7 @@ class Runtime:
         self.engine = Engine(Properties(properties or {}), Store(store), settings)
         self.engine.beans.update(beans or {})
         self.engine.python_tools += tools
-        self._paths, self._profile = [Path(path) for path in paths], profile
+        self.paths, self._profile = [Path(path) for path in paths], profile
         self._compiler = Compiler(Endpoints(self.engine, BUILT_IN, mocks or {}), Problems())
         self._loader: Loader | None = Loader(self._compiler, replace_from or {})
         self._running = False
@@ -69,7 +69,7 @@ class Runtime:
         """Reads and compiles the routes, without starting anything."""
         if loader := self._loader:
             self._loader = None
-            files = route_files(self._paths)
+            files = route_files(self.paths)
             folders = dict.fromkeys([*(file.parent for file in files), Path()])
             self.engine.properties.read(list(folders), self._profile, self._compiler.problems)
             loader.load(files)

@@ -5,7 +5,21 @@ from typing import Annotated
 import typer
 
 from cameleer_llm.agent.run import RunError
-from cameleer_llm.cli import ask, audit, calls, check, init, keys, providers, run, runs, sagas, schema, usage
+from cameleer_llm.cli import (
+    ask,
+    audit,
+    batch,
+    calls,
+    check,
+    init,
+    keys,
+    providers,
+    run,
+    runs,
+    sagas,
+    schema,
+    usage,
+)
 from cameleer_llm.cli.common import fail
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.store import StoreError
@@ -22,6 +36,7 @@ app.command()(init.init)
 app.command()(providers.providers)
 app.command()(ask.ask)
 app.command()(run.run)
+app.command()(batch.batch)
 app.command()(check.check)
 app.command()(schema.schema)
 app.command()(audit.audit)

@@ -40,6 +40,6 @@ def parse_properties(written: list[str] | None) -> dict[str, object]:
     return {name: value for name, _, value in (each.partition("=") for each in written or ())}
 
 
-def fail(message: str) -> NoReturn:
+def fail(message: str, code: int = 1) -> NoReturn:
     typer.secho(as_text(message), fg="red", err=True)
-    sys.exit(1)
+    sys.exit(code)

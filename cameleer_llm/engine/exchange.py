@@ -38,8 +38,8 @@ class Unit(_Identified):
     """
 
     __slots__ = (
-        "_endings", "_failed_in", "_has_effects", "_parent", "_root", "caller", "dead_lettered",
-        "has_lasting_effects", "has_outside_data", "may_repeat", "request_key",
+        "_endings", "_failed_in", "_has_effects", "_parent", "_root", "before_effect", "caller",
+        "dead_lettered", "has_lasting_effects", "has_outside_data", "may_repeat", "request_key",
     )  # fmt: skip
 
     def __init__(self, parent: "Unit | None" = None) -> None:
@@ -59,6 +59,8 @@ class Unit(_Identified):
         """On the root. The request's Idempotency-Key."""
         self.may_repeat = False
         """On the root. A step may have been at one of its places before."""
+        self.before_effect: Callable[[bool], Awaitable[None]] | None = None
+        """On the root. For a sender who must not repeat effects. It is told whether a run's journal covers this one."""
         self._id = ""
 
     def repeat_of(self, work_id: str) -> None:
@@ -238,13 +240,15 @@ class Exchange(_Identified):
         self.exhausted = copy.exhausted
         self.properties["CamelToEndpoint"] = copy.properties.get("CamelToEndpoint")
 
-    async def begin_effect(self) -> None:
+    async def begin_effect(self, *, is_journaled: bool = False) -> None:
         """Call it just before changing anything outside the exchange."""
         self.unit.has_effects = True
-        await self._before_acting()
+        await self._before_acting(is_journaled)
         self.unit.root.has_lasting_effects |= self.saga is None
 
-    async def _before_acting(self) -> None:
+    async def _before_acting(self, is_journaled: bool = False) -> None:
+        if before_effect := self.unit.root.before_effect:
+            await before_effect(is_journaled)
         if self.confirm_lease:
             await self.confirm_lease()
         for claim in self.claims:

@@ -57,6 +57,8 @@ class Engine:
         """The global:, route: and group: variables."""
         self.keeps_originals = False
         """Whether any route asks for useOriginalMessage."""
+        self.starts_sources = True
+        """If false, the routes handle only what is sent to them."""
         self.finished = asyncio.Event()
         """Set when a limit in camel.main.* has been reached."""
         self.workers = Workers()
@@ -154,6 +156,8 @@ class Engine:
         for hook in self._start_hooks:
             await hook()
         self._settings = self.properties.settings(MainSettings)
+        if not self.starts_sources:
+            return
         self._source_tasks = [asyncio.create_task(_watched(loop())) for loop in self._sources]
         if (seconds := self._settings.duration_max_seconds) and not self.report_message:
             asyncio.get_running_loop().call_later(seconds, self.stop_sources)

@@ -1,15 +1,15 @@
-import subprocess
+import signal
 
 from typer.testing import CliRunner
 
 from cameleer_llm.cli import app
-from tests.models.common import CAMELEER
 
 
 def invoke(*arguments):
-    """In this process, which is quicker."""
-    return CliRunner().invoke(app, arguments, catch_exceptions=False)
-
-
-def cameleer(*arguments, **settings):
-    return subprocess.run([CAMELEER, *arguments], capture_output=True, text=True, timeout=120, **settings)
+    """Runs a command in this process, which is quicker than starting one."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        return CliRunner().invoke(app, arguments, catch_exceptions=False)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

@@ -90,7 +90,7 @@ class ToolStep:
         unit, place = exchange.unit.root, exchange.next_place()
 
         async def on_effect() -> None:
-            await exchange.begin_effect()
+            await exchange.begin_effect(is_journaled=True)
             unit.has_lasting_effects = True  # A saga around the step does not undo its tools.
 
         invocation = Invocation(live, unit.caller, listener, on_effect, self._engine.finished.is_set)

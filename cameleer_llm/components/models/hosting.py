@@ -1,10 +1,15 @@
 """What a running engine adds to its models: their calls are charged to the key that asked."""
 
+from collections.abc import Callable
+from typing import Any
+
 from cameleer_llm.accounts.books import Books
 from cameleer_llm.accounts.hits import Hits
 from cameleer_llm.accounts.meter import Meter
+from cameleer_llm.core.stream import Callee
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.model.pipeline import Host
+from cameleer_llm.providers.target import Target
 
 
 class Hosting:
@@ -13,11 +18,15 @@ class Hosting:
         self.via = f"1.1 cameleer-{engine.workers.server_id}"
         """Sent with every call, so that one that comes back to any of this server's workers is known."""
         self._prices = engine.config.prices
+        self.around_meter: Callable[[Callee[Any, Any], Target], Callee[Any, Any]] = lambda meter, _: meter
+        """One more policy for each provider. Set it before the routes load."""
         engine.on_stop(self.books.close)
 
     def host(self) -> Host:
         return Host(
             {"Via": self.via},
-            lambda provider, target: Meter(provider, target, self.books, self._prices),
+            lambda provider, target: self.around_meter(
+                Meter(provider, target, self.books, self._prices), target
+            ),
             lambda inner: Hits(inner, self.books),
         )

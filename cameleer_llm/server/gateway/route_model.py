@@ -30,7 +30,7 @@ class RouteModel:
 
     async def open(self, request: Request | NativeRequest) -> Stream[Reply]:
         try:
-            stream = _RouteStream(self, _exchange(request), request.stream)
+            stream = _RouteStream(self, exchange_asking(request), request.stream)
             try:
                 stream.first = await stream.read()
             except BaseException:
@@ -43,7 +43,7 @@ class RouteModel:
         return stream
 
 
-def _exchange(request: Request | NativeRequest) -> Exchange:
+def exchange_asking(request: Request | NativeRequest) -> Exchange:
     asked = request.translate() if isinstance(request, NativeRequest) else request
     if asked.tools or asked.builtin_tools or asked.output:
         raise invalid_request(
