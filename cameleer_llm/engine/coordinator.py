@@ -3,9 +3,11 @@
 import asyncio
 import hashlib
 import logging
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from cameleer_llm.core.uri import EndpointUri
 from cameleer_llm.engine.claims import Hold, StoredHold, redis_repositories
@@ -30,7 +32,8 @@ class Coordinator:
         self._worker = uuid.uuid4().hex
         self._actions: dict[str, Processor] = {}
         self._repositories = engine.shared(redis_repositories)
-        self._held: set[str] = set()
+        self._held: dict[str, float] = {}
+        """When each was last known to be ours, by the wall clock, which runs on while a machine sleeps."""
         self._recovering: set[str] = set()
         engine.on_start(self._start)
 
@@ -64,11 +67,19 @@ class Coordinator:
     @contextmanager
     def holding(self, saga_id: str) -> Iterator[None]:
         """Keeps renewing the lease. If the block is cut short, the lease runs out as after a crash."""
-        self._held.add(saga_id)
+        self._held[saga_id] = time.time()
         try:
             yield
         finally:
-            self._held.discard(saga_id)
+            del self._held[saga_id]
+
+    async def confirm(self, saga: Saga) -> None:
+        """Raises LeaseLost if another worker has the saga. Only after a while need the store be asked."""
+        now = time.time()
+        if abs(now - self._held.get(saga.id, 0)) > self._settings.lease / 3:
+            await self._store.run_unsynced(sagas.confirm, saga, self._settings.lease)
+            if saga.id in self._held:
+                self._held[saga.id] = now
 
     async def settle(self, saga: Saga, *, has_caller: bool) -> bool:
         """Runs the completions, or the compensations newest first. False if some are left for later."""
@@ -106,6 +117,7 @@ class Coordinator:
             await asyncio.sleep(delay)
             exchange = Exchange(None, step.options | {"Long-Running-Action": saga.id})
             exchange.expects_reply, exchange.scope = True, f"{saga.id}.{saga.status}.{step.number}"
+            exchange.unit.caller, exchange.confirm_lease = step.caller, partial(self.confirm, saga)
             raised = await self._engine.attempt(self._actions[_action(saga, step) or ""], exchange)
             # An onException that covers the whole file must not make a failed compensation look done.
             failure = exchange.exception if exchange.failure_handled else raised
@@ -128,14 +140,17 @@ class Coordinator:
         while True:
             await asyncio.sleep(max(min(self._settings.lease / 3, self._settings.retry_delay), 0.01))
             try:
-                await self._store.run(sagas.renew, list(self._held), self._worker, self._settings.lease)
+                if self._held:
+                    await self._store.run_unsynced(
+                        sagas.renew, list(self._held), self._worker, self._settings.lease
+                    )
                 if not self._engine.finished.is_set():
                     await self._take_over()
             except StoreError as error:
                 log.error("Sagas cannot be renewed or recovered: %s", error)
 
     async def _take_over(self) -> None:
-        for saga in await self._store.run(sagas.due):
+        for saga in await self._store.read(sagas.due):
             # Another application may share the store. Its sagas are left to it.
             is_ours = all(name in self._actions for step in saga.steps if (name := _action(saga, step)))
             is_ours &= all(each.repository in self._repositories for each in _outside_keys(saga))

@@ -18,6 +18,8 @@ class SagaStep(msgspec.Struct):
     compensation: str | None
     completion: str | None
     options: dict[str, Any]
+    caller: str = ""
+    """The gateway key that its action is charged to."""
 
 
 class OutsideKey(msgspec.Struct):
@@ -98,6 +100,10 @@ def postpone(tx: Transaction, saga: Saga, delay: float | None) -> None:
 def renew(tx: Transaction, ids: Collection[str], owner: str, lease: float) -> None:
     for saga_id in ids:
         tx.change("UPDATE sagas SET due_at = ? WHERE id = ? AND owner = ?", tx.now + lease, saga_id, owner)
+
+
+def confirm(tx: Transaction, saga: Saga, lease: float) -> None:
+    _as_owner(tx, saga, "UPDATE sagas SET due_at = ?", tx.now + lease)
 
 
 def due(tx: Transaction) -> list[Saga]:

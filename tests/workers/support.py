@@ -4,7 +4,8 @@ import asyncio
 import os
 import re
 import signal
-from contextlib import asynccontextmanager, suppress
+import sqlite3
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 import aiohttp
@@ -23,10 +24,14 @@ def write_routes(yaml=""):
     Path("r.yaml").write_text(PID_ROUTE + yaml)
 
 
-def is_alive(pid):
+def state_of(pid):
     with suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    return False
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+    return None
+
+
+def is_alive(pid):
+    return state_of(pid) not in (None, "Z")
 
 
 class Server:
@@ -89,3 +94,21 @@ async def started(*arguments, **settings):
     async with launched("r.yaml", *arguments, **settings) as server:
         await server.logs("route(s)")
         yield server
+
+
+async def pause(pid, store):
+    """Stops it outside any transaction: one that is stopped inside holds up every writer to a SQLite file."""
+    while True:
+        os.kill(pid, signal.SIGSTOP)
+        await until(lambda: state_of(pid) == "T")
+        if not store.startswith("sqlite") or _can_write(store.removeprefix("sqlite:///")):
+            return
+        os.kill(pid, signal.SIGCONT)
+        await asyncio.sleep(0.02)
+
+
+def _can_write(file):
+    with closing(sqlite3.connect(file, timeout=1)) as database, suppress(sqlite3.OperationalError):
+        database.execute("BEGIN IMMEDIATE")
+        return True
+    return False

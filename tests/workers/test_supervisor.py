@@ -18,6 +18,10 @@ from tests.servers import free_port
 from tests.workers.support import is_alive, launched, started, write_routes
 
 TWO = "--workers", "2"
+IN_MEMORY = """
+- beans: [{name: seen, type: MemoryIdempotentRepository}]
+- from: {uri: 'direct:a', steps: [idempotentConsumer: {simple: x, idempotentRepository: seen, steps: []}]}
+"""
 
 
 async def chat(client, model="m"):
@@ -98,6 +102,7 @@ async def test_every_worker_drains_and_ends_with_the_supervisor(backend, ending,
     [
         ("- from: {uri: 'direct:a', steps: [lgo: hi]}", (), "Unknown step 'lgo'"),
         ("- from: {uri: 'file:r.yaml/in', steps: [log: hi]}", (), "Cannot make the folder"),
+        (IN_MEMORY, (), "each would have its own 'seen'"),
         ("", ("--store", "memory:"), "Workers cannot share the store memory:"),
     ],
 )

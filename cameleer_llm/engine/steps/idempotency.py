@@ -58,6 +58,11 @@ def _repository(
         bean = beans.find(options.idempotent_repository, compiler.engine, node.place.file.parent)
         if not isinstance(bean, beans.MemoryKeys | beans.RedisRepository):
             raise ConfigError(f"The bean '{options.idempotent_repository}' is not an idempotent repository.")
+        if isinstance(bean, beans.MemoryKeys) and compiler.engine.workers.count > 1:
+            raise ConfigError(
+                f"With --workers, each would have its own '{options.idempotent_repository}', and repeat the "
+                "others' work. Leave out 'idempotentRepository', so that keys go to the store."
+            )
         if options.ttl:
             raise ConfigError("'ttl' is for keys in the store. A repository has 'cacheSize' or 'expiry'.")
         return bean if isinstance(bean, beans.MemoryKeys) else _in_redis(bean, compiler.engine)

@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import Annotated, Literal
 
@@ -61,7 +63,9 @@ def saga(node: Node, options: SagaOptions, compiler: Compiler) -> Processor:
         stored = from_json(
             to_json({k: to_text(v) if isinstance(v, bytes | Decimal) else v for k, v in values.items()})
         )
-        current.steps.append(SagaStep(len(current.steps), compensation, completion, stored))
+        current.steps.append(
+            SagaStep(len(current.steps), compensation, completion, stored, exchange.unit.root.caller)
+        )
         current.held_keys += [
             c.stored for c in exchange.claims if c.stored and c.stored not in current.held_keys
         ]
@@ -89,7 +93,8 @@ def saga(node: Node, options: SagaOptions, compiler: Compiler) -> Processor:
             await coordinator.begin(current, [claim.hold for claim in exchange.claims if claim.hold])
             for claim in exchange.claims:
                 claim.open_sagas += 1
-            failure = await _within(current, run_timed, exchange)
+            with _confirming(coordinator, current, exchange):
+                failure = await _within(current, run_timed, exchange)
             if exchange.failure_handled:
                 log.warning("The saga at %s is not undone: its failure was handled inside it", node.place)
             current.status = "compensating" if failure else "completing"
@@ -128,6 +133,23 @@ def saga(node: Node, options: SagaOptions, compiler: Compiler) -> Processor:
         "NEVER": (refuse, steps),
     }[options.propagation]
     return lambda exchange: (inside if exchange.saga else outside)(exchange)
+
+
+@contextmanager
+def _confirming(coordinator: Coordinator, current: Saga, exchange: Exchange) -> Iterator[None]:
+    """Stops a worker that has lost this saga, or one around it, from taking its remaining steps."""
+    outer = exchange.confirm_lease
+
+    async def confirm() -> None:
+        if outer:
+            await outer()
+        await coordinator.confirm(current)
+
+    exchange.confirm_lease = confirm
+    try:
+        yield
+    finally:
+        exchange.confirm_lease = outer
 
 
 async def _within(current: Saga | None, steps: Processor, exchange: Exchange) -> Exception | None:
