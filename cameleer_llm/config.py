@@ -13,6 +13,7 @@ from cameleer_llm.core.options import Secret
 from cameleer_llm.core.usage import Rates
 
 CONFIG_VARIABLE = "CAMELEER_CONFIG"
+_REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
 
 
 class ModelGroup(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -66,7 +67,7 @@ def load_config(path: str | os.PathLike[str] | None = None, *, trust_folder: boo
             _check_rates(model, rates)
         for name, written in tables["models"].items() if isinstance(tables.get("models"), dict) else ():
             _check_model(name, written)
-        if not str(tables.get("cache", "redis://")).startswith(("redis://", "rediss://", "unix://")):
+        if not str(tables.get("cache", "redis://")).startswith(_REDIS_SCHEMES):
             raise ValueError(
                 "'cache' is a redis://, rediss:// or unix:// URL. A model turns it on with responseCache=exact."
             )
@@ -80,6 +81,8 @@ def load_config(path: str | os.PathLike[str] | None = None, *, trust_folder: boo
 
 
 def _check_model(name: str, written: object) -> None:
+    if name == "cache" and str(written).startswith(_REDIS_SCHEMES):
+        raise ValueError("'cache' is under [models]. Move it to the top of the file, above every [table].")
     for field in written.keys() - ModelGroup.__struct_fields__ if isinstance(written, dict) else ():
         dotted = f'If the name has a dot, it needs quotes: "{name}.{field}".'
         raise ValueError(

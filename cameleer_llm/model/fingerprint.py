@@ -20,7 +20,7 @@ _CLOUD_ACCOUNT_VARIABLES = (
     "AZURE_TENANT_ID",
     "GOOGLE_APPLICATION_CREDENTIALS",
 )
-_encode = msgspec.json.Encoder(enc_hook=str, order="deterministic").encode
+_encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 def has_fingerprint(target: Target) -> bool:

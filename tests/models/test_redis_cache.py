@@ -15,7 +15,7 @@ import msgspec
 import pytest
 import redis
 
-from cameleer_llm import ConfigError, Model, ModelError, Runtime
+from cameleer_llm import Agent, ConfigError, Model, ModelError, Runtime, tool
 from cameleer_llm.config import load_config
 from cameleer_llm.policies import outages, shared
 from cameleer_llm.testing import Answer, Fault
@@ -31,6 +31,7 @@ def cache(redis_server, monkeypatch, tmp_path):
     """A client of the Redis that every model in the test uses. A busy machine must not pass for an outage."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CAMELEER_CACHE", f"{redis_server.url}?socket_timeout=20")
+    monkeypatch.setattr(outages, "_health", {})  # An earlier test's server may have had this port.
     with redis.Redis.from_url(redis_server.url) as client:
         yield client
 
@@ -86,6 +87,7 @@ async def test_endpoints_and_scopes_that_differ_share_nothing(sim, model, cache,
         {"model": "other"},
         {"base_url": f"{sim.url}/openai/v1"},
         {"temperature": 0.5},
+        {"additional_body_property": {"logit_bias": {50256: -100}}},
         {"system_message": "Be brief"},
         {"api_key": "another-secret"},
         {"additional_header": {"X-Team": "secret-team"}},
@@ -154,6 +156,31 @@ async def test_followers_carry_on_when_the_leader_fails(sim, model, cache, failu
     outcomes = await asyncio.gather(*calls, return_exceptions=True)
     assert Counter(isinstance(each, ModelError) or each.text for each in outcomes) == {True: 1, "fine": 2}
     assert sim.count == 2
+
+
+async def test_a_follower_carries_on_when_redis_dies(sim, model, cache, redis_server):
+    sim.script(STALL, "fine")
+    async with model(coalesce=True).stream("Hi"):
+        follower = asyncio.create_task(ask(model(coalesce=True)))
+        await until(lambda: is_followed(cache))
+        redis_server.stop()
+        assert (await follower).text == "fine"
+
+
+async def test_agents_that_share_a_turn_do_its_effect_once(sim, model):
+    refunds = []
+
+    @tool
+    def refund(order: str) -> str:
+        """Pays back."""
+        refunds.append(order)
+        return "paid"
+
+    sim.script(Answer(tool_calls=[("refund", {"order": "EU-1"})]), "Done")
+    for _ in range(2):
+        async with Agent(model(), tools=[refund], store="sqlite:///state.db") as agent:
+            assert (await agent.run("Refund EU-1")).text == "Done"
+    assert (refunds, sim.count) == (["EU-1"], 2)
 
 
 async def test_a_hang_up_cancels_a_call_only_if_no_other_process_waits(sim, model, cache):
@@ -321,6 +348,16 @@ def test_a_bad_url_is_refused_without_being_shown(sim, monkeypatch, url):
     with pytest.raises(ConfigError, match="A Redis URL is") as caught:
         Model(sim.endpoint("openai-chat"), coalesce=True)
     assert "cret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [("cache = true", "responseCache=exact"), ('[models]\ncache = "redis://127.0.0.1:1"', "top of the file")],
+)
+def test_a_misplaced_setting_is_explained(tmp_path, text, advice):
+    (tmp_path / "cameleer.toml").write_text(text)
+    with pytest.raises(ConfigError, match=advice):
+        load_config(tmp_path / "cameleer.toml")
 
 
 async def test_a_file_that_was_merely_found_cannot_name_the_cache(
