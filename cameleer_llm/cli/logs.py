@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -33,6 +34,7 @@ MAX_MESSAGE_CHARS = 100_000
 MAX_WAITING_BYTES = 4 << 20
 PATIENCE_SECONDS = 0.5
 PATIENCE_AT_EXIT_SECONDS = 5.0
+_GATHER_SECONDS = 0.01  # Waking the writer for each line would cost more than making the line.
 _ATOMIC_BYTES = 4096  # A pipe keeps a write of this size whole, so workers' lines do not mix.
 
 # Controls, Unicode's line separators, and the marks that reorder text.
@@ -69,9 +71,9 @@ def _fields(record: logging.LogRecord) -> dict[str, Any]:
 
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         origin = {
-            "time": time,
+            "time": when,
             "level": record.levelname.lower(),
             "logger": record.name,
             "pid": record.process,
@@ -148,6 +150,8 @@ class BackgroundHandler(logging.Handler):
             with suppress(OSError):  # There is nowhere left to report it.
                 while batch:
                     batch = batch[os.write(self._descriptor, batch) :]
+            if not self._lines:
+                time.sleep(_GATHER_SECONDS)
 
     def _next_batch(self) -> bytes:
         with self._changed:

@@ -86,6 +86,7 @@ def _endpoints() -> Json:
     return shapes | {
         "byScheme": {"allOf": rules},
         "text": {"type": _SCALAR},
+        "disabled": _value(bool) | {"description": "Leaves this out, as if it were not written."},
         "uri": {"type": "string", "examples": [f"{scheme}:" for scheme in BUILT_IN]},
         "parameters": {"type": ["object", "null"]},
         **dict.fromkeys(
@@ -146,6 +147,7 @@ def _block(options: type[Options], *children: str, has_shorthand: bool = False, 
     """What `Node.options` accepts. Each of the children has a definition under its own name."""
     refused = set(EXPRESSION) - {"expression", *LANGUAGES}
     others = {name: _ref("text") for name in ("id", "description", "note")}
+    others["disabled"] = _ref("disabled")
     shape = _options(
         options, others | {name: _ref(name) for name in children if name not in refused} | shaped
     )

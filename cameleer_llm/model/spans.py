@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, cast
 from urllib.parse import urlsplit
@@ -62,6 +63,12 @@ class _Spanned(Generic[C, R]):
         stream.when_whole(end)
         return stream if stream.result else cast(Stream[R], _Watched(stream, span))
 
+    @cached_property
+    def _address(self) -> Json:
+        url = urlsplit(self._target.base_url)
+        port = url.port or (443 if url.scheme == "https" else 80)
+        return {"server.address": url.hostname, "server.port": port}
+
     def _describe(self, request: C) -> tuple[str, Json]:
         raise NotImplementedError
 
@@ -86,7 +93,7 @@ class CallSpan(_Spanned[C, R]):
             "gen_ai.request.stream": request.stream or None,
             "gen_ai.input.messages": _input_of(request) if tracing.captures_content() else None,
             "cameleer.caller": request.scope,
-            **_address_of(target),
+            **self._address,
             **_settings_of(request, target),
         }
 
@@ -114,7 +121,7 @@ class AttemptSpan(_Spanned[C, R]):
     """Inside the retries: one try at one provider."""
 
     def _describe(self, request: C) -> tuple[str, Json]:
-        return f"attempt {self._target.label}", _address_of(self._target)
+        return f"attempt {self._target.label}", self._address
 
     def _of_result(self, result: Result) -> Json:
         return {"cameleer.provider.request_id": result.request_id}
@@ -151,11 +158,6 @@ class _Watched:
         if self._span.is_recording():
             tracing.record_failure(self._span, error)
             self._span.end()
-
-
-def _address_of(target: Target) -> Json:
-    url = urlsplit(target.base_url)
-    return {"server.address": url.hostname, "server.port": url.port or (443 if url.scheme == "https" else 80)}
 
 
 def _settings_of(request: Call, target: Target) -> Json:

@@ -57,8 +57,9 @@ async def server_process(*arguments, **settings):
         *CAMELEER, "run", "--port", "0", *arguments, stderr=asyncio.subprocess.PIPE, **settings
     )
     try:
-        log = await asyncio.wait_for(process.stderr.readuntil(b"route(s)\n"), 30)
-        process.url = re.search(r"Listening on (\S+)", log.decode())[1]
+        log = await asyncio.wait_for(process.stderr.readuntil(b"route(s)"), 30)
+        await process.stderr.readline()
+        process.url = re.search(r"Listening on ([^\s\"]+)", log.decode())[1]
         yield process
     finally:
         if process.returncode is None:

@@ -89,6 +89,7 @@ def test_camels_routes_are_valid_if_they_load(shared, monkeypatch):
         ("- to: {uri: 'seda:a', parameters: {timeout: 1m30s}}", "1m30s", "soon"),
         ("- to: {uri: 'llm:chat-completion', parameters: {provider: groq, model: m}}", "model", "modle"),
         ("- agent: {model: groq/m, maxTurns: 3}", "maxTurns", "maxTurn"),
+        ("- log: {message: hi, disabled: false}", "false", "perhaps"),
         ("- onException: {exception: [ValueError], handled: {constant: true}}", "handled", "handle"),
     ],
 )
