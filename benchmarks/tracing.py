@@ -47,7 +47,11 @@ async def main() -> None:
     setups = {
         "off": [],
         "access log": ["CAMELEER_ACCESS_LOG=true", "CAMELEER_LOG_FORMAT=json"],
-        "1% traced": [*exported, "OTEL_TRACES_SAMPLER=parentbased_traceidratio", "OTEL_TRACES_SAMPLER_ARG=0.01"],
+        "1% traced": [
+            *exported,
+            "OTEL_TRACES_SAMPLER=parentbased_traceidratio",
+            "OTEL_TRACES_SAMPLER_ARG=0.01",
+        ],
         "all traced": exported,
     }
     with ExitStack() as stack:
@@ -55,7 +59,9 @@ async def main() -> None:
         model = f"llm:chat-completion?provider=openai&model=gpt-4.1&apiKey=none&baseUrl={provider}/v1"
         (folder / "cameleer.toml").write_text(f"[models]\nchat = '{model}'")
         servers = {name: start(stack, folder, variables) for name, variables in setups.items()}
-        rounds = [{name: await microseconds(*each) for name, each in servers.items()} for _ in range(ROUNDS + 1)]
+        rounds = [
+            {name: await microseconds(*each) for name, each in servers.items()} for _ in range(ROUNDS + 1)
+        ]
         for name, (server, _) in servers.items():
             times = [each[name] for each in rounds[1:]]
             print(f"{name:<12}{median(times):5.0f} µs ({min(times):.0f} to {max(times):.0f})")

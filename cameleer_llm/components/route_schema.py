@@ -13,7 +13,7 @@ from cameleer_llm.components.agents import step  # noqa: F401 (importing it regi
 from cameleer_llm.components.models.endpoint import RouteModelOptions
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.options import Duration, Option, Options, declared
-from cameleer_llm.engine import beans, recovery, rest_dsl, routes
+from cameleer_llm.engine import beans, loader, recovery, rest_dsl, routes
 from cameleer_llm.engine.compiler import EXPRESSION, STEPS, URI
 from cameleer_llm.engine.languages import LANGUAGES
 from cameleer_llm.engine.steps import balance, breaker, formats, saga
@@ -25,12 +25,11 @@ _NUMBER = r"-?[0-9.]+([eE][-+]?[0-9]+)?"
 
 def route_schema() -> Json:
     """In draft 7, which editors know best. It finds wrong names and types; `cameleer check` finds the rest."""
-    top_level = ("route", "from", "rest", "restConfiguration", "routeConfiguration", "beans", *routes.CLAUSES)
     shapes = _steps() | _expressions() | _endpoints() | _clauses() | _top_level()
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "cameleer-llm routes",
-        **_list(_one_of({name: _ref(name) for name in top_level})),
+        **_list(_one_of({name: _ref(name) for name in loader.TOP_LEVEL})),
         "definitions": shapes,
     }
 

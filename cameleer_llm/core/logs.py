@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 from typing import Protocol, runtime_checkable
 
-from cameleer_llm.core.errors import Attempt, ConfigError, ModelError
+from cameleer_llm.core.errors import Attempt, ModelError
 
 WITHHELD = "[text withheld; CAMELEER_LOG_CONTENT=true shows it]"
 MAX_CAUSES_SHOWN = 8
@@ -58,7 +58,7 @@ def _shows_content() -> bool:
 
 
 def _text_of(error: BaseException) -> str:
-    if _shows_content() or isinstance(error, ConfigError):
+    if _shows_content():
         return str(error)
     match error:
         case Loggable():
@@ -77,5 +77,5 @@ def _of_attempt(attempt: Attempt) -> str:
         attempt.kind in ("timeout", "authentication") and attempt.status is None
     ):
         return str(attempt)
-    said = f"{attempt.kind} {WITHHELD}"
+    said = f"kind={attempt.kind} {WITHHELD}"
     return str(Attempt(attempt.model, attempt.kind, said, attempt.status, attempt.request_id))

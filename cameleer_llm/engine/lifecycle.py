@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 from cameleer_llm.config import Config
 from cameleer_llm.core.errors import ConfigError, ModelError
-from cameleer_llm.engine.errors import RouteError, describe
+from cameleer_llm.core.logs import logged, logged_traceback
+from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.properties import Properties
 from cameleer_llm.engine.settings import MainSettings
@@ -133,7 +134,13 @@ class Engine:
             expected = isinstance(error, RouteError | ModelError | ConfigError | OSError)
             message = "Exchange %s failed in route %s: %s"
             route_id = exchange.unit.blame(error, exchange.route_id)
-            log.error(message, exchange.id, route_id, describe(error), exc_info=not expected)
+            log.error(
+                message,
+                exchange.id,
+                route_id,
+                logged(error),
+                exc_info=not expected and logged_traceback(error),
+            )
             return error
         return None
 
@@ -195,5 +202,5 @@ class Engine:
 async def _watched(source: Coroutine[Any, Any, None]) -> None:
     try:
         await source
-    except Exception:
-        log.exception("A route's source has stopped")
+    except Exception as error:
+        log.error("A route's source has stopped", exc_info=logged_traceback(error))

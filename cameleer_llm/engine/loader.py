@@ -12,7 +12,7 @@ from cameleer_llm.engine.compiler import Compiler
 from cameleer_llm.engine.routes import CLAUSES, RouteOptions, Scope, compile_route
 from cameleer_llm.engine.source import Node, Place, read_yaml
 
-_TOP_LEVEL = dict.fromkeys(
+TOP_LEVEL = dict.fromkeys(
     ["route", "from", "rest", "restConfiguration", "routeConfiguration", "beans", *CLAUSES]
 )
 UNSUPPORTED = (
@@ -74,7 +74,7 @@ class Loader:
             )
 
     def _collect(self, node: Node) -> None:
-        node.choose("top-level key", _TOP_LEVEL, UNSUPPORTED)
+        node.choose("top-level key", TOP_LEVEL, UNSUPPORTED)
         match node.name:
             case "route":
                 self._routes.append(node)

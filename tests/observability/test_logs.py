@@ -104,8 +104,8 @@ async def test_no_span_or_log_line_has_what_users_wrote(sim, runtime, backend, s
     await fail_in_every_way(sim, runtime, backend)
     assert [line for line in (caplog.text + spans.text()).splitlines() if MARKER in line] == []
     for cause in (
-        "Retrying in 0.0 s: custom/sim-model failed with 503: provider",
-        "Falling back: custom/sim-model failed with 429: rate_limit",
+        "Retrying in 0.0 s: custom/sim-model failed with 503: kind=provider",
+        "Falling back: custom/sim-model failed with 429: kind=rate_limit",
         "NumberFormatException",
         f"invoking {backend.url}/... with statusCode: 500",
         "raise ValueError(order)",

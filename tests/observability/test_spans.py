@@ -264,7 +264,9 @@ async def collector():
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])
-async def test_the_server_exports_over_otlp_and_flushes_at_exit(sim, runtime, collector, monkeypatch, workers):
+async def test_the_server_exports_over_otlp_and_flushes_at_exit(
+    sim, runtime, collector, monkeypatch, workers
+):
     url, received = collector
     runtime()
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", url)
