@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PEERS := benchmarks/.peers
 MODEL_FILES := config.json,generation_config.json,tokenizer.json,tokenizer_config.json,special_tokens_map.json,model.safetensors
 
-.PHONY: run test test-real test-frameworks crash-campaign lint docs bench
+.PHONY: run test test-install test-real test-frameworks crash-campaign lint docs bench
 
 run: .venv/.installed  ## Serve the quickstart route.
 	@test -n "$$LLM_ENDPOINT" || echo "Answers come from the built-in simulator. Set LLM_ENDPOINT for a real model."
@@ -14,6 +14,9 @@ run: .venv/.installed  ## Serve the quickstart route.
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -q -n auto
+
+test-install:  ## Installs from a wheel and from git, on each of PYTHONS (default: python3.11 python3.13).
+	$(PYTHON) tests/install.py $(PYTHONS)
 
 test-real: .venv/.installed-dev .real/.installed  ## Needs micromamba and curl; takes 1.3 GB.
 	CAMELEER_REAL_SERVERS=.real $(BIN)/pytest -q tests/models/test_real_servers.py

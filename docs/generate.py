@@ -23,6 +23,33 @@ from cameleer_llm.providers.presets import Preset, Presets
 
 BLOCK = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
+# The fixed bounds that a user could meet, each with the constant that sets it.
+BOUNDS = {
+    "A provider's reply": "providers.upstream:MAX_REPLY_BYTES",
+    "Texts in one embeddings request to the gateway": "server.gateway.embeddings:MAX_INPUTS",
+    "Pairs of key and model whose usage a process counts apart": "accounts.books:MAX_SERIES",
+    "Characters of a tool's result": "agent.outcomes:MAX_RESULT_CHARS",
+    "Tool calls of one turn that run at once": "agent.loop:MAX_PARALLEL_CALLS",
+    "Threads for sync tools": "agent.tools:MAX_TOOL_THREADS",
+    "Characters of a `run_id`": "agent.runner:MAX_RUN_ID_CHARS",
+    "In a route: a back end's reply, a file, a streamed body; by default, a request": "engine.values:MAX_BODY_BYTES",
+    "JSON nesting in a route": "engine.values:MAX_JSON_DEPTH",
+    "A route, properties or resource file": "engine.source:MAX_FILE_BYTES",
+    "YAML nesting": "engine.source:MAX_DEPTH",
+    "YAML nodes in a file, with aliases expanded": "engine.source:MAX_NODES",
+    "Query or form parameters": "server.rest:MAX_PARAMETERS",
+    "Routes calling routes": "engine.routes:MAX_ROUTE_DEPTH",
+    "Simple functions inside functions": "engine.languages.simple:MAX_DEPTH",
+    "Rounds of a loop; messages in a group; names that a `file:` source remembers": "engine.values:MAX_ITEMS",
+    "Open aggregation groups": "engine.steps.aggregate:MAX_GROUPS",
+    "Keys at a throttle": "engine.steps.pacing:MAX_KEYS",
+    "Messages waiting at a throttle, for one key": "engine.steps.pacing:MAX_WAITING",
+    "Pending wire taps of one step": "engine.steps.sending:MAX_PENDING_TAPS",
+    "Dynamic endpoints kept open": "engine.endpoints:MAX_DYNAMIC_ENDPOINTS",
+    "Connections to back ends": "components.http:MAX_CONNECTIONS",
+    "A line of a batch": "batch.lines:MAX_LINE_BYTES",
+}
+
 
 def table(heading, rows):
     lines = [heading, ["---"] * len(heading), *rows]
@@ -142,7 +169,16 @@ def refused_table():
     return table(["Kind", "Refused"], [[kind, listed(names)] for kind, names in kinds.items()])
 
 
+def bounds_table():
+    def in_words(constant):
+        value = pkgutil.resolve_name(f"cameleer_llm.{constant}")
+        return f"{value / 2**20:g} MiB" if constant.endswith("_BYTES") else f"{value:,}"
+
+    return table(["What", "At most"], [[what, in_words(constant)] for what, constant in BOUNDS.items()])
+
+
 TABLES = {
+    "bounds": bounds_table,
     "agent options": lambda: options_table(AgentOptions),
     "steps": lambda: sections(step_entries()),
     "balancers": lambda: sections((n, build, o, listed(k)) for n, (o, build, k) in balance.BALANCERS.items()),

@@ -1,11 +1,11 @@
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from docs.generate import filled
+from tests.cli.common import invoke
+from tests.examples import run_examples
 
 PROJECT = Path(__file__).parent.parent
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
@@ -25,10 +25,33 @@ def test_generated_tables_are_current_and_links_lead_somewhere(page):
             ]
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/models.md", "docs/agents.md"])
-def test_the_examples_run(name, tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", (PROJECT / name).read_text("utf-8"), re.DOTALL)
-    done = subprocess.run(
-        [sys.executable, "-c", "\n".join(examples)], cwd=tmp_path, capture_output=True, timeout=60
-    )
-    assert (done.returncode, done.stderr) == (0, b"") and done.stdout
+@pytest.fixture
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, in_an_empty_folder):
+    run_examples(page.read_text("utf-8"))
+
+
+def test_a_new_projects_readme_runs(in_an_empty_folder):
+    invoke("init")
+    run_examples(Path("README.md").read_text("utf-8"))
+
+
+@pytest.mark.parametrize(
+    ("language", "code", "complaint"),
+    [
+        ("python", "def test_it():\n    from cameleer_llm import Modle", "Modle"),
+        ("yaml", "- from: {uri: 'direct:a', steps: [lgo: Hi]}", "lgo"),
+        ("toml", "[models]\nfast = 'grok/llama'", "grok"),
+        ("properties", "camel.server.prot=1", "prot"),
+        ("sh", "cameleer calls deny CALL --raeson No", "raeson"),
+        ("sh", "cameleer check nowhere.yaml", "no file or folder"),
+        ("rust", "A language that nothing checks", "rust"),
+    ],
+)
+def test_a_wrong_example_is_caught(language, code, complaint, in_an_empty_folder):
+    with pytest.raises(Exception, match=complaint):
+        run_examples(f"```{language}\n{code}\n```")
