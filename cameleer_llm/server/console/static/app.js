@@ -43,7 +43,7 @@ function signInForm() {
       "form.card",
       { onsubmit },
       h("h1", brand()),
-      h("label", "Admin key", h("input", { name: "key", type: "password", placeholder: "cml_…", required: true, autofocus: true })),
+      h("label", "Admin key", h("input", { name: "key", type: "password", placeholder: "cml_…", autocomplete: "current-password", required: true, autofocus: true })),
       signInError && h("p.error", { role: "alert" }, signInError),
       h("button.primary", "Sign in"),
       h("p.quiet", "On the server's own machine, open the link that it printed when it started. Or make a key:"),

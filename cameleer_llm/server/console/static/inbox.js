@@ -38,7 +38,7 @@ function controls(page, card) {
   if (call.status === "awaiting") {
     return [
       button(".primary", "Approve", "approve", {}, "Approved"),
-      form("Why not? The model is told", false, "Deny", (reason) => decide(page, card, "deny", { reason }, "Denied")),
+      form("Reason, for the model", false, "Deny", (reason) => decide(page, card, "deny", { reason }, "Denied")),
     ];
   }
   return [

@@ -6,7 +6,7 @@ import { badge, empty, heading, pager, table, when } from "./parts.js";
 import { text } from "./text.js";
 
 function budget(key, now) {
-  if (key.budget == null) return h("span.quiet", "None");
+  if (key.budget == null) return h("div.budget.quiet", "None");
   const limit = key.budget;
   return h(
     "div.budget",

@@ -36,7 +36,7 @@ const CHARTS = [
   },
   {
     title: "Errors",
-    note: "attempts, with those that were retried",
+    note: "attempts, even if retried",
     format: compact,
     least: 2,
     nothing: "No attempt has failed",
@@ -62,7 +62,7 @@ function tiles(total, isOneModel) {
     tile("Answers", count(total.answers), `${count(total.hits)} with no call to a provider`),
     isOneModel
       ? tile("Failed attempts", count(total.failures - total.hung_up), `and ${plural(total.hung_up, "hang-up")}`)
-      : tile("Failed requests", count(total.unanswered), `and ${count(total.refused)} refused with a 4xx`),
+      : tile("Gateway errors", count(total.unanswered), `and ${count(total.refused)} refused with a 4xx`),
   );
 }
 
