@@ -5,15 +5,19 @@ import fnmatch
 import importlib
 import json
 import os
+import platform
+import re
 import resource
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from benchmarks import report
-from benchmarks.processes import LOAD_CORE, ROOT
+from benchmarks.processes import CORES, LOAD_CORE, ROOT
+from benchmarks.publish import PUBLISHED, publish
 
-SECTIONS = ["calls", "agents", "routes", "gateway"]
+SECTIONS = ["calls", "agents", "routes", "gateway", "hits", "prompts", "claim", "formats", "pairs", "paths"]
 LATEST = ROOT / "benchmarks/.results.json"
 ISOLATED = "BENCHMARKS_ISOLATED"
 
@@ -27,13 +31,29 @@ def isolate() -> None:
     print("A network namespace is not allowed here. The peers run with their telemetry off.")
 
 
+def where_and_when() -> dict:
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    git = subprocess.run(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, capture_output=True, text=True)
+    name = processor[1] if processor else platform.machine()
+    return {
+        "machine": f"{min(len(CORES), 2)} cores of {name} with Python {platform.python_version()}",
+        "commit": git.stdout.strip() or "unknown",
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("rows", nargs="*", help="sections, rows or patterns: gateway, calls/small, '*/large'")
     parser.add_argument("--rounds", type=int, default=3, help="samples of each figure (default: 3)")
     parser.add_argument("--without", action="append", default=[], metavar="SUBJECT", help="leave one out")
     parser.add_argument("--list", action="store_true", help="name the rows, and run none")
+    parser.add_argument("--publish", action="store_true", help="write the latest results into the docs")
     arguments = parser.parse_args()
+    # Rows that are not run keep their last results, so that one can be run again alone.
+    saved = json.loads((LATEST if LATEST.exists() else PUBLISHED).read_bytes())
+    if arguments.publish:
+        publish(saved)
+        return
     rows = {
         f"{section}/{row.name}": row
         for section in SECTIONS
@@ -52,12 +72,12 @@ def main() -> None:
         isolate()
     os.sched_setaffinity(0, [LOAD_CORE])
     resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
-    # Rows that are not run keep their last results, so that one can be run again alone.
-    saved, results = json.loads(LATEST.read_text()) if LATEST.exists() else {}, {}
+    results, setting = {}, where_and_when()
     for name, row in chosen.items():
         began = time.monotonic()
-        results[name] = row.run(arguments.rounds, arguments.without) | {"seconds": time.monotonic() - began}
-        saved[name] = results[name]
+        result = row.run(arguments.rounds, arguments.without)
+        circumstances = {"seconds": round(time.monotonic() - began, 1), "load": round(os.getloadavg()[0], 2)}
+        saved[name] = results[name] = result | circumstances | setting
         LATEST.write_text(json.dumps({name: saved[name] for name in rows if name in saved}))
         report.print_row(name, results[name])
     report.print_summary(results)

@@ -1,7 +1,5 @@
 """Each agent under test, behind one coroutine: `run` gives the final text, after the mock's tool calls."""
 
-import sqlite3
-
 from benchmarks.clients import Client, Floor, Ours, openai_client
 from benchmarks.inputs import ANSWER
 
@@ -16,10 +14,10 @@ async def get_order(order_id: str) -> str:
 class OurAgent(Client):
     read_only = True
 
-    def __init__(self, url, store="sqlite:///state.db"):
+    def __init__(self, url, store="sqlite:///state.db", lookup=get_order):
         from cameleer_llm import Agent, tool
 
-        self.model, self.tools = Ours(url).model, [tool(get_order, read_only=self.read_only)]
+        self.model, self.tools = Ours(url).model, [tool(lookup, name="get_order", read_only=self.read_only)]
         self.agent = Agent(self.model, tools=self.tools, max_turns=1000, store=store)
 
     async def run(self, number):
@@ -53,26 +51,29 @@ class BareLoop(Floor):
 class TwoSyncs(Client):
     """No agent: two commits that wait for the disk, as an effect's claim and its result do."""
 
-    def __init__(self, url=None):
-        self.database = sqlite3.connect("syncs.db", isolation_level=None)
-        self.database.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE t (n)"
-        )
+    def __init__(self, url):
+        from benchmarks.floors import synced_writer
+
+        self.commit = synced_writer("sqlite")
 
     async def run(self, number):
-        for _ in range(2):
-            self.database.execute("INSERT INTO t VALUES (?)", [number])
+        self.commit("claim")
+        self.commit("result")
         return ANSWER
 
 
 class SyncedLoop(BareLoop):
-    def __init__(self, url):
+    def __init__(self, url, store="sqlite", lookup=get_order):
+        from benchmarks.floors import synced_writer
+
         super().__init__(url)
-        self.syncs = TwoSyncs()
+        self.commit, self.lookup = synced_writer(store), lookup
 
     async def call_tool(self, arguments):
-        await self.syncs.run(0)
-        return await get_order(**arguments)
+        self.commit(str(arguments))
+        result = await self.lookup(**arguments)
+        self.commit(result)
+        return result
 
 
 class OpenAIAgents(Client):

@@ -5,21 +5,29 @@ import re
 import subprocess
 import sys
 import time
-import urllib.request
+from collections.abc import Callable
 from contextlib import ExitStack
+
+import uvloop
 
 from benchmarks import load
 from benchmarks.processes import ENVIRONMENT, PEERS, Process, free_port, scratch
+from cameleer_llm.testing.simulator.apis import endpoint_uri
 
 CAMELEER = [sys.executable, "-m", "cameleer_llm"]
 MODEL = "gpt-4.1"
 PRICES = {"input": 2.0, "output": 8.0}
 
 
-def get(port: int, path: str, key: str = "") -> bytes:
-    request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", headers={"x-api-key": key})
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as reply:
-        return reply.read()
+def endpoint(api: str, url: str, **options: object) -> str:
+    """`api` is one of the simulator's."""
+    vendor = {"provider": "openai"} if api.startswith("openai") else {}
+    return endpoint_uri(api, url, {"model": MODEL, "apiKey": "key"} | vendor | options)
+
+
+def check_whole(reply: bytes) -> None:
+    """For the floor, which changes nothing."""
+    assert b"}" in reply[-100:], reply[-300:]
 
 
 class Gateway:
@@ -27,6 +35,7 @@ class Gateway:
 
     def __init__(self, stack: ExitStack, upstream: str, **options) -> None:
         self.port, self.folder = free_port(), scratch(stack)
+        self.warmed = set()
         command = self.command(upstream, **options)
         self.started = time.perf_counter()
         self.process = Process(stack, command, self.folder)
@@ -38,17 +47,29 @@ class Gateway:
     def requests(self, body: dict, path: str = "/v1/chat/completions"):
         return load.requests(path, self.key, {"model": MODEL} | body)
 
+    def microseconds(self, path: str, body: dict, check: Callable[[bytes], None], seconds: float) -> float:
+        """The server's CPU time for a request, one at a time. The first at a path is not timed."""
+        request, replies = load.requests(path, self.key, body), []
+        if path not in self.warmed:
+            self.warmed.add(path)
+            uvloop.run(load.saturate(self.port, request, check, 1, 0))
+        began = self.process.cpu_seconds()
+        uvloop.run(load.saturate(self.port, request, replies.append, 1, seconds))
+        spent = self.process.cpu_seconds() - began
+        for reply in replies:
+            check(reply)
+        return spent / len(replies) * 1e6
+
 
 class Ours(Gateway):
     """As a team runs it: a key with a budget, on a SQLite store. Usage and metrics are always on."""
 
-    def command(self, upstream, endpoint="llm:chat-completion?provider=openai&", arguments=()):
-        base = upstream if endpoint.startswith("anthropic") else f"{upstream}/v1"
+    def command(self, upstream, api="openai-chat", arguments=(), **options):
         (self.folder / "cameleer.toml").write_text(
-            f'[models]\n"{MODEL}" = "{endpoint}model={MODEL}&baseUrl={base}&apiKey=key"\n'
+            f'[models]\n"{MODEL}" = "{endpoint(api, upstream, **options)}"\n'
             f'[prices."{MODEL}"]\ninput = {PRICES["input"]}\noutput = {PRICES["output"]}\n'
         )
-        self.key = self.cameleer("keys", "create", "team", "--budget", "1000000", "--admin")
+        self.key = self.cameleer("keys", "create", "team", "--budget", "1000000", "--tools", "*", "--admin")
         return [*CAMELEER, "run", "--port", self.port, *arguments]
 
     def cameleer(self, *arguments: str) -> str:
@@ -58,7 +79,7 @@ class Ours(Gateway):
         ).strip()
 
     def counter(self, name: str) -> float:
-        exposition = get(self.port, "/metrics", self.key).decode()
+        exposition = load.fetch(self.port, "/metrics", {"x-api-key": self.key})[0].decode()
         return sum(map(float, re.findall(rf"^cameleer_{name}_total\S* (\S+)$", exposition, re.M)))
 
 
@@ -89,4 +110,4 @@ class LiteLLM(Gateway):
 
 class Bare(Gateway):
     def command(self, upstream):
-        return [sys.executable, "-m", "benchmarks.bare_gateway", self.port, upstream]
+        return [sys.executable, "-m", "benchmarks.bare_server", self.port, upstream]

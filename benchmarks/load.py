@@ -5,6 +5,8 @@ import itertools
 import json
 import time
 from collections.abc import Callable
+from contextlib import closing
+from http.client import HTTPConnection
 
 import httptools
 
@@ -48,6 +50,21 @@ class Connection(asyncio.Protocol):
 
 async def connect(port: int) -> Connection:
     return (await asyncio.get_running_loop().create_connection(Connection, "127.0.0.1", port))[1]
+
+
+def fetch(
+    port: int, path: str, headers: dict | None = None, body: bytes | None = None, method: str = "GET"
+) -> tuple[bytes, str]:
+    """One request, untimed. Gives the reply's body and content type."""
+    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        connection.request(method, path, body, headers or {})
+        reply = connection.getresponse()
+        assert reply.status == 200, reply.read()[:300]
+        return reply.read(), reply.headers["Content-Type"]
+
+
+def provider_calls(port: int) -> int:
+    return json.loads(fetch(port, "/count")[0])["calls"]
 
 
 def requests(path: str, key: str, body: dict) -> Callable[..., bytes]:

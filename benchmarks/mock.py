@@ -4,15 +4,19 @@ The first part of the path says how to answer:
 
     /now       at once
     /wait-N    after N milliseconds
+    /echo-N    likewise, with the call's number as the answer
     /paced     with a stream, one chunk every 5 ms
     /held      with the start of a stream, and the rest after GET /release
     /rounds-N  by calling a tool N times, and then answering
+    /replay    with the bytes that were last PUT, whose path is their content type
+    /shop      as a shop's back ends
 
 GET /count says how many calls it has had.
 """
 
 import asyncio
 import json
+import re
 import sys
 
 import httptools
@@ -32,12 +36,10 @@ MESSAGE = {
 }
 
 
-def whole(body: dict) -> bytes:
-    data = json.dumps(body).encode()
-    return b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (
-        len(data),
-        data,
-    )
+def whole(body: dict | bytes, content_type: str = "application/json") -> bytes:
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    head = f"HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\nContent-Length: {len(data)}\r\n\r\n"
+    return head.encode() + data
 
 
 def frame(*events: dict | str) -> bytes:
@@ -103,11 +105,18 @@ STREAMS = {
         + b"0\r\n\r\n",
     ],
 }
+SHOP = {
+    "orders": {"id": "EU-4411", "status": "delivered", "total": 129.9, "email": "ada@example.com"},
+    "refunds": {"refundId": "r-1"},
+    "labels": {"labelUrl": "https://labels.example/1"},
+    "emails": {"sent": True},
+}
 MODELS = whole({"object": "list", "data": [{"id": "gpt-4.1", "object": "model"}]})
 
 
 class Connection(asyncio.Protocol):
     calls = 0
+    replay = b""
     released = asyncio.Event()
 
     def connection_made(self, transport: asyncio.Transport) -> None:
@@ -126,10 +135,14 @@ class Connection(asyncio.Protocol):
         self.body.append(data)
 
     def on_message_complete(self) -> None:
-        if self.parser.get_method() == b"GET":
+        if self.parser.get_method() == b"GET" and not self.path.startswith("/shop"):
             if self.path == "/release":
                 self.released.set()
             self.transport.write(whole({"calls": self.calls}) if self.path == "/count" else MODELS)
+            return
+        if self.parser.get_method() == b"PUT":
+            Connection.replay = whole(b"".join(self.body), self.path[1:])
+            self.transport.write(whole({}))
             return
         Connection.calls += 1
         api = "messages" if "/messages" in self.path else "chat"
@@ -138,6 +151,14 @@ class Connection(asyncio.Protocol):
                 self.transport.write(WHOLE[api])
             case ["wait", milliseconds]:
                 self.task = asyncio.create_task(self.send([b"", WHOLE[api]], int(milliseconds) / 1000))
+            case ["echo", milliseconds]:
+                number = re.search(rb"\d{12}", b"".join(self.body))[0]
+                reply = WHOLE[api].replace(ANSWER[:12].encode(), number)
+                self.task = asyncio.create_task(self.send([b"", reply], int(milliseconds) / 1000))
+            case ["replay"]:
+                self.transport.write(self.replay)
+            case ["shop"]:
+                self.transport.write(whole(SHOP[self.path.split("/")[2]]))
             case ["paced"]:
                 self.task = asyncio.create_task(self.send(STREAMS[api], PACE_SECONDS))
             case ["held"]:

@@ -1,7 +1,10 @@
 """Results as text, for the terminal."""
 
 import statistics
+import sys
 
+MAX_LISTED = 6
+"""Of a row with more targets than this, only the misses are listed."""
 VERDICTS = {True: "met", False: "MISSED", None: "not measured"}
 
 
@@ -22,7 +25,7 @@ def with_spread(figures: list[float]) -> str:
 
 
 def table(result: dict) -> list[list[str]]:
-    """A line for each subject. The last column sets its first figure beside the first subject's."""
+    """A line for each subject. Where the first is ours, a last column sets each first figure beside it."""
     samples = result["samples"]
     metrics = list(dict.fromkeys(metric for figures in samples.values() for metric in figures))
     if not metrics:
@@ -34,7 +37,7 @@ def table(result: dict) -> list[list[str]]:
         cells = [with_spread(figures[metric]) if metric in figures else "" for metric in metrics]
         share = number(statistics.median(figures[leading]) / base) if base and leading in figures else ""
         lines.append([subject, *cells, share])
-    return lines
+    return lines if first == "ours" else [line[:-1] for line in lines]
 
 
 def verdict(target: dict) -> str:
@@ -51,7 +54,10 @@ def print_row(name: str, result: dict) -> None:
         print(f"  {subject:{widths[0]}}", *map(str.rjust, cells, widths[1:]), sep="   ")
     for subject, failure in result["failures"].items():
         print(f"  FAILED  {subject}: {failure}")
-    print(*(f"  {verdict(target)}" for target in result["targets"]), sep="\n", flush=True)
+    for target in result["targets"]:
+        if not target["met"] or len(result["targets"]) <= MAX_LISTED:
+            print(f"  {verdict(target)}")
+    sys.stdout.flush()
 
 
 def print_summary(results: dict[str, dict]) -> None:

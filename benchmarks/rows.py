@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache
 
 FLOOR_LIMIT = 3
 """No path may cost over this many times its floor."""
@@ -24,7 +25,7 @@ class Target:
     def judge(self, medians: Medians) -> dict:
         limit = f"at most {self.at_most:g}" if self.at_least is None else f"at least {self.at_least:g}"
         try:
-            value = self.value(medians)
+            value = round(self.value(medians), 4)
         except KeyError:  # A subject failed or was left out.
             return {"label": self.label, "limit": limit, "value": None, "met": None}
         met = value <= self.at_most if self.at_least is None else value >= self.at_least
@@ -62,12 +63,21 @@ def linear(subject: str, at_size: str, at_ten_times: str) -> Target:
     )
 
 
+class Stack(ExitStack):
+    """What a row has started."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.once = cache(lambda start, *arguments: start(self, *arguments))
+        """Starts something that the row's subjects share."""
+
+
 @dataclass(frozen=True)
 class Row:
     name: str
     about: str
     subjects: Sequence[str]
-    prepare: Callable[[str, ExitStack], Callable[[], Figures]]
+    prepare: Callable[[str, Stack], Callable[[], Figures]]
     """Sets a subject up, and gives the function that takes one sample. The stack closes with the row."""
     targets: Sequence[Target] = field(default_factory=list)
     max_rounds: int = 100
@@ -77,7 +87,7 @@ class Row:
         """A subject that fails is reported and left out, and the others go on."""
         samples = defaultdict(lambda: defaultdict(list))
         samplers, failures = {}, {}
-        with ExitStack() as stack:
+        with Stack() as stack:
             for subject in list(self.subjects) * min(rounds, self.max_rounds):
                 if subject in failures or any(word.lower() in subject.lower() for word in without):
                     continue
@@ -85,7 +95,7 @@ class Row:
                     if subject not in samplers:
                         samplers[subject] = self.prepare(subject, stack)
                     for metric, figure in samplers[subject]().items():
-                        samples[subject][metric].append(figure)
+                        samples[subject][metric].append(float(f"{figure:.6g}"))
                 except Exception as error:
                     failures[subject] = f"{type(error).__name__}: {error}"
                     samples.pop(subject, None)

@@ -10,8 +10,10 @@ import os
 import select
 import sys
 import time
+import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
+from functools import partial
 
 import uvloop
 
@@ -22,20 +24,31 @@ SAMPLE_SECONDS = 120
 _numbers = itertools.count()
 
 
+class Worker:
+    def __init__(self, stack: ExitStack, peers: str = "") -> None:
+        python = PEERS / peers / "bin/python" if peers else sys.executable
+        self.folder = scratch(stack)
+        self.process = Process(stack, [python, "-m", __name__], self.folder, piped=True)
+
+    def sample(self, job: Callable, *arguments: object) -> Figures:
+        """The job starts when it is first asked for with these arguments."""
+        child = self.process.child
+        os.write(
+            child.stdin.fileno(), json.dumps([job.__module__, job.__name__, *arguments]).encode() + b"\n"
+        )
+        is_ready = select.select([child.stdout], [], [], SAMPLE_SECONDS)[0]
+        if not (is_ready and (line := child.stdout.readline())):
+            child.kill()
+            raise self.process.failure(
+                "The worker ended." if is_ready else f"No figure in {SAMPLE_SECONDS} s."
+            )
+        if isinstance(figures := json.loads(line), str):
+            raise RuntimeError(figures)
+        return figures
+
+
 def in_worker(stack: ExitStack, job: Callable, *arguments: object, peers: str = "") -> Callable[[], Figures]:
-    python = PEERS / peers / "bin/python" if peers else sys.executable
-    command = [python, "-m", __name__, job.__module__, job.__name__, json.dumps(arguments)]
-    worker = Process(stack, command, scratch(stack), piped=True)
-
-    def sample() -> Figures:
-        os.write(worker.child.stdin.fileno(), b"\n")
-        is_ready = select.select([worker.child.stdout], [], [], SAMPLE_SECONDS)[0]
-        if is_ready and (line := worker.child.stdout.readline()):
-            return json.loads(line)
-        worker.child.kill()
-        raise worker.failure("The worker ended." if is_ready else f"No figure after {SAMPLE_SECONDS} s.")
-
-    return sample
+    return partial(Worker(stack, peers).sample, job, *arguments)
 
 
 def afresh(job: Callable, *arguments: object, peers: str = "") -> Callable[[], Figures]:
@@ -65,13 +78,20 @@ async def microseconds(
     return spent / calls * 1e6
 
 
-async def serve(module: str, name: str, arguments: str) -> None:
+async def serve() -> None:
+    jobs = {}
     with os.fdopen(os.dup(1), "w") as replies:
         os.dup2(2, 1)  # What a library prints goes to the log.
-        job = getattr(importlib.import_module(module), name)(*json.loads(arguments))
-        while sys.stdin.readline():
-            print(json.dumps(await anext(job)), file=replies, flush=True)
+        while line := sys.stdin.readline():
+            module, name, *arguments = json.loads(line)
+            try:
+                if line not in jobs:
+                    jobs[line] = getattr(importlib.import_module(module), name)(*arguments)
+                reply = await anext(jobs[line])
+            except Exception:
+                reply = traceback.format_exc()[-1500:]
+            print(json.dumps(reply), file=replies, flush=True)
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(*sys.argv[1:]))
+    uvloop.run(serve())

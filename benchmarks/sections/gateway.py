@@ -9,14 +9,14 @@ from functools import partial
 import uvloop
 
 from benchmarks import gateways, inputs, load
-from benchmarks.gateways import Gateway, get
+from benchmarks.gateways import Gateway
 from benchmarks.mock import HELD_CHUNKS
 from benchmarks.processes import mock_url, start_mock
 from benchmarks.rows import Row, Target, cheaper, level, ratio
 
 GATEWAYS = {
     "ours": gateways.Ours,
-    "ours, to Anthropic": partial(gateways.Ours, endpoint="anthropic:messages?"),
+    "ours, to Anthropic": partial(gateways.Ours, api="anthropic"),
     "SMG": gateways.Smg,
     "LiteLLM": gateways.LiteLLM,
     "floor": gateways.Bare,
@@ -119,7 +119,7 @@ def open_streams(subject: str, stack: ExitStack):
             while not replies.done() and not all(connection.body for connection in connections):
                 await asyncio.sleep(0.05)
             megabytes = gateway.process.megabytes()
-            get(port, "/release")
+            load.fetch(port, "/release")
             for reply in await replies:
                 check_stream(reply, HELD_CHUNKS)
         for connection in connections:
