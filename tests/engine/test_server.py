@@ -94,8 +94,9 @@ async def test_rest_binding_and_validation(start):
     ],
 )
 async def test_a_failure_gives_a_status_and_its_detail_goes_to_the_log(
-    routes, start, caplog, failure, status
+    routes, start, caplog, monkeypatch, failure, status
 ):
+    monkeypatch.setenv("CAMELEER_LOG_CONTENT", "true")
     routes.mock("mock:a", failure)
     stale = "setHeader: {name: CamelHttpResponseCode, constant: 200}"
     async with serve(start(endpoint(stale, "to: mock:a"))) as client:
