@@ -77,6 +77,9 @@ class Stream(Generic[R]):
         self._replayed = True
         return replay(self.result)
 
+    def divert(self, write: Callable[[bytes], bool]) -> None:
+        """From now on, `read` may offer frames of plain text to `write`, and return only those that it refuses."""
+
     async def aclose(self) -> None:
         """Hangs up, if the provider is still writing."""
 

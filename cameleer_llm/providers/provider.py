@@ -3,7 +3,7 @@
 import importlib
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import msgspec
@@ -24,6 +24,7 @@ from cameleer_llm.providers.codec import (
 from cameleer_llm.providers.failures import readable, reported_error
 from cameleer_llm.providers.foreign import without_refused_hints
 from cameleer_llm.providers.prompt import PromptMaker
+from cameleer_llm.providers.relay import Relay
 from cameleer_llm.providers.target import Target, overlay
 from cameleer_llm.providers.upstream import MALFORMED, Incoming, Upstream, unreadable
 
@@ -227,9 +228,13 @@ class _LiveStream(Stream[Reply]):
         events, decoder.events, self._shown = decoder.events, [], True
         for event in events:
             self.characters += len(
-                event.arguments if isinstance(event, ToolCallDelta) else getattr(event, "text", "")
+                event.arguments if type(event) is ToolCallDelta else getattr(event, "text", "")
             )
         return events
+
+    def divert(self, write: Callable[[bytes], bool]) -> None:
+        if isinstance(self._decoder, Relay):
+            self._decoder.divert = write
 
     async def _end(self) -> None:
         decoder = self._decoder
@@ -242,6 +247,8 @@ class _LiveStream(Stream[Reply]):
         self._finish(reply)
 
     async def aclose(self) -> None:
+        if isinstance(relay := self._decoder, Relay):
+            self.characters, relay.diverted_characters = self.characters + relay.diverted_characters, 0
         self._cut()
         await self._incoming.aclose()
 

@@ -1,6 +1,7 @@
 """Hands a provider's stream to a client of the same format, in whole frames."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import Reply
@@ -29,6 +30,8 @@ class Relay(StreamDecoder):
         self._between_frames = False
         self._unsent: list[bytes] = []
         self._skimmed: list[str] = []
+        self.divert: Callable[[bytes], bool] | None = None
+        self.diverted_characters = 0
 
     @abstractmethod
     def skim(self, payload: bytes) -> str | None:
@@ -50,7 +53,10 @@ class Relay(StreamDecoder):
         if self._between_frames and data[-2:] == b"\n\n":
             payload = data.removeprefix(self.text_prefix)
             if payload is not data and (text := self._skim(payload)) is not None:
-                self.events.append(Frames(data, text))
+                if self.divert and self.divert(data):
+                    self.diverted_characters += len(text)
+                else:
+                    self.events.append(Frames(data, text))
                 return
         said: list[str] = []
         try:

@@ -1,14 +1,29 @@
-"""uvicorn's HTTP connection, with a reply's head and its first bytes in one write."""
+"""uvicorn's HTTP connection, with fewer writes for a reply and a shorter way for a chunk."""
 
 import asyncio
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+WRITE_CHUNK = "cameleer.write_chunk"
+"""In a request's `state`: continues a streamed body that has begun. It gives False if it would have to wait."""
+
 
 class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(cast(asyncio.Transport, _HeadHeldBack(cast(asyncio.Transport, transport))))
+        self._socket = cast(asyncio.Transport, transport)
+        super().connection_made(cast(asyncio.Transport, _HeadHeldBack(self._socket)))
+        self.app_state = self.app_state | {WRITE_CHUNK: self._write_chunk}
+
+    def _write_chunk(self, data: bytes) -> bool:
+        if self.flow.write_paused or self._socket.is_closing():
+            return False
+        self._socket.write(b"%x\r\n%b\r\n" % (len(data), data))
+        return True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.app_state = {}  # Or the cycle would keep the last request's body until it is collected.
 
 
 class _HeadHeldBack:

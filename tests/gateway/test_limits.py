@@ -7,6 +7,8 @@ import aiohttp
 import pytest
 
 from cameleer_llm.accounts.allowance import REFUSAL_SECONDS
+from cameleer_llm.accounts.bounds import IMAGE_TOKENS, bounds_of
+from cameleer_llm.server.gateway import clients
 from cameleer_llm.store import Store
 from cameleer_llm.store.allowances import LEASE_SECONDS
 from cameleer_llm.testing import Answer
@@ -203,3 +205,36 @@ async def test_a_keys_limits_cover_the_routes_that_it_calls(sim, limit):
     assert int(responses[-1].headers["retry-after"]) >= 1
     [row] = await usage()
     assert (row["key"], row["cost"]) == ("team", pytest.approx(0.6))
+
+
+PICTURE = "https://example.com/a.png"
+WITH_A_PICTURE = {
+    "chat": {
+        "messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": PICTURE}}]}]
+    },
+    "responses": {"input": [{"role": "user", "content": [{"type": "input_image", "image_url": PICTURE}]}]},
+    "messages": {
+        "messages": [
+            {
+                "role": "user",
+                "content": [
+                    {
+                        "type": "tool_result",
+                        "tool_use_id": "a",
+                        "content": [{"type": "image", "source": {"type": "url", "url": PICTURE}}],
+                    }
+                ],
+            }
+        ]
+    },
+}
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_a_picture_is_reserved_for_however_its_json_is_spelled(form):
+    plain = json.dumps({"model": "m", "max_tokens": 5} | WITH_A_PICTURE[form])
+    for body in (plain, plain.replace("url", "ur\\u006c").replace("image", "imag\\u0065")):
+        assert (
+            bounds_of(getattr(clients, form).FORMAT.read(body.encode(), []).request).input_tokens
+            > IMAGE_TOKENS
+        )

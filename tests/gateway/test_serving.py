@@ -207,3 +207,25 @@ async def test_streams_that_end_fail_or_are_left_leave_nothing_behind(sim):
         await until(lambda: len(asyncio.all_tasks()) <= tasks)
         gc.collect()
         assert sum(isinstance(each, Stream) for each in gc.get_objects()) == 0
+
+
+@pytest.mark.parametrize("form", FORMATS)
+async def test_conversations_are_spread_and_each_keeps_its_endpoint(sim, form):
+    group = [sim.endpoint(OWN_API[form], model=name) for name in ("one", "other")]
+    field, kind = ("input", "input_text") if form == "responses" else ("messages", "text")
+    later = [{"role": "assistant", "content": "Yes"}, {"role": "user", "content": "Go on"}]
+    configure(f"m = {{ endpoints = {json.dumps(group)} }}")
+    async with serving() as served:
+        for number in range(12):
+            marked = [{"type": kind, "text": f"Q{number}", "cache_control": {"type": "ephemeral"}}]
+            await served.post(form, **{field: [{"role": "user", "content": marked}]})
+            await served.post(form, **{field: [{"role": "user", "content": f"Q{number}"}, *later]})
+    models = [request.model for request in sim.requests]
+    assert models[::2] == models[1::2] and set(models) == {"one", "other"}
+
+
+async def test_a_vendor_that_takes_one_system_message_gets_one(sim):
+    said = [{"role": "system", "content": "Be brief."}, {"role": "developer", "content": "Be kind."}, *HI]
+    async with gateway(m=f"llm:chat-completion?provider=vllm&model=m&baseUrl={sim.url}/v1") as served:
+        await served.post("chat", messages=said)
+    assert sim.requests[0].body["messages"] == [{"role": "system", "content": "Be brief.\n\nBe kind."}, *HI]

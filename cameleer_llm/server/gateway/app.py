@@ -16,6 +16,7 @@ from cameleer_llm.core.stream import Stream
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.server.access import Gate
+from cameleer_llm.server.connections import WRITE_CHUNK
 from cameleer_llm.server.gateway.catalog import Catalog, Entry
 from cameleer_llm.server.gateway.clients import chat, messages, responses
 from cameleer_llm.server.gateway.clients.base import Asked, ClientFormat, Refusal
@@ -130,7 +131,7 @@ class Gateway:
             await visit.reply(200, asked.whole(reply), facts_of(stream, asked.dropped, reply))
 
     async def _stream(self, visit: Visit, asked: Asked, stream: Stream[Reply]) -> None:
-        send = visit.send
+        send, shortcut = visit.send, visit.scope.get("state", {}).get(WRITE_CHUNK)
         try:
             writer = asked.writer()
             headers = facts_of(stream, asked.dropped, stream.result if stream.source == "cache" else None)
@@ -142,6 +143,9 @@ class Gateway:
                     if data := writer.write(events):
                         # This waits while the client is behind, so a slow reader slows the provider.
                         await send({"type": "http.response.body", "body": data, "more_body": True})
+                        if shortcut:
+                            stream.divert(shortcut)
+                            shortcut = None
                 assert stream.result
                 status, data = 200, writer.end(stream.result)
             except Exception as failure:
