@@ -83,7 +83,8 @@ async def serve(runtime: "Runtime", workers: int) -> None:
     runtime.load()
     async with AsyncExitStack() as stack:
         url = await (_start if workers == 1 else _start_workers)(runtime, stack)
-        await _announce(runtime, url)
+        if workers == 1 or not runtime.engine.finished.is_set():  # They may have been stopped half way.
+            await _announce(runtime, url)
         await runtime.engine.finished.wait()
         log.info("Finishing the work in progress")
 

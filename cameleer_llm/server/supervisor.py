@@ -6,7 +6,6 @@ A worker is this same command run again, with an assignment in its environment.
 import asyncio
 import logging
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -132,8 +131,8 @@ class Supervisor:
         self._workers.remove(worker)
         worker.has_reported.set()
         await worker.channel.close()
-        ending = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
-        if status < 0 and not has_started.is_set():
+        ending = f"was ended by signal {-status}" if status < 0 else f"exited with {status}"
+        if status < 0 and not (has_started.is_set() or self._engine.finished.is_set()):
             log.error("Worker %d %s while it started", number, ending)
         return f"(pid {worker.process.pid}) {ending}"
 

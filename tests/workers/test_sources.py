@@ -105,3 +105,18 @@ async def test_poll_enrich_gives_each_file_to_one_node(store):
         both = [await nodes.start(name) for name in "ab"]
         replies = await asyncio.gather(*(node.send("direct:in") for node in both * 2))
     assert sorted(reply.body for reply in replies) == [b"1", b"2", b"3", b"4"]
+
+
+@pytest.mark.slow
+async def test_a_timer_waits_out_an_outage_and_repeats_no_tick(postgres, logs):
+    async with Nodes(postgres.url, f"{COUNTED}&period=20") as nodes:
+        for name in "ab":
+            await nodes.start(name)
+        await until(lambda: len(nodes.seen) > 2)
+        await asyncio.to_thread(postgres.stop)
+        await logs("has stopped in this process", times=2)
+        before = len(nodes.seen)
+        await asyncio.to_thread(postgres.start)
+        await until(lambda: len(nodes.seen) > before + 2)
+    numbers = [number for _, number in nodes.seen]
+    assert numbers == sorted(set(numbers))

@@ -53,7 +53,7 @@ async def test_workers_share_a_port_and_their_metrics_and_a_dead_one_is_replaced
 
         os.kill(first, signal.SIGKILL)
         await server.logs("is ready", times=3)
-        assert f"(pid {first}) was ended by SIGKILL" in server.log
+        assert f"(pid {first}) was ended by signal 9" in server.log
         client = await server.client_of(server.pids[0])
         assert await scrape(client) == before
         await chat(client)
@@ -75,6 +75,7 @@ async def test_workers_share_a_port_and_their_metrics_and_a_dead_one_is_replaced
             assert "already in use" in rival.log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending, status", [(signal.SIGTERM, 0), (signal.SIGKILL, -signal.SIGKILL)])
 async def test_every_worker_drains_and_ends_with_the_supervisor(backend, ending, status):
     may_answer = asyncio.Event()
@@ -97,6 +98,7 @@ async def test_every_worker_drains_and_ends_with_the_supervisor(backend, ending,
     assert not Path(".cameleer").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "route, arguments, complaint",
     [
@@ -113,6 +115,7 @@ async def test_a_mistake_is_reported_once_and_nothing_starts(route, arguments, c
     assert server.log.count(complaint) == len(server.log.splitlines()) == 1
 
 
+@pytest.mark.slow
 async def test_a_worker_that_keeps_failing_is_tried_ever_less_often():
     write_routes()
     async with started(*TWO) as server:
@@ -124,6 +127,7 @@ async def test_a_worker_that_keeps_failing_is_tried_ever_less_often():
         await server.client_of(second)
 
 
+@pytest.mark.slow
 async def test_the_limit_on_messages_is_the_whole_servers():
     write_routes()
     async with started(*TWO, "-p", "camel.main.durationMaxMessages=12") as server:

@@ -39,7 +39,7 @@ ROUTES = """
 """
 
 
-@pytest.mark.parametrize("fault", ["kill", "pause"])
+@pytest.mark.parametrize("fault", [pytest.param("kill", marks=pytest.mark.slow), "pause"])
 async def test_a_sibling_takes_over_timers_folders_sagas_and_runs(store, backend, sim, fault):
     may_answer = asyncio.Event()
 
@@ -107,6 +107,7 @@ APPROVED = """
 """
 
 
+@pytest.mark.slow
 async def test_approvals_and_mcp_work_whichever_worker_is_reached(backend, sim):
     async def ask(pid, live):
         reply = await (await server.client_of(pid)).post("/ask", headers={"live": live})

@@ -1,5 +1,6 @@
 """Prometheus metrics. Requests only add to plain counters; the library's objects are made when it scrapes."""
 
+import asyncio
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -58,7 +59,7 @@ class Metrics:
         usage = self._books.since_start()
         return {
             "requests": {(model, str(status)): [n] for (model, status), n in self._requests.items()},
-            "durations": {(model,): row for model, row in self._durations.items()},
+            "durations": {(model,): [*row] for model, row in self._durations.items()},
             "usage": {(model, key): [*msgspec.structs.astuple(row)] for (key, model), row in usage.items()},
             _GAUGE: {(name,): [account.in_flight] for name, account in self._books.accounts.items()},
         }
@@ -67,7 +68,8 @@ class Metrics:
         from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
         figures = await self.ask_for_sum() if self.ask_for_sum else self.own_figures()
-        return generate_latest(_Collector(figures)), CONTENT_TYPE_LATEST
+        # With thousands of series this takes long enough to hold up requests.
+        return await asyncio.to_thread(generate_latest, _Collector(figures)), CONTENT_TYPE_LATEST
 
 
 class Sum:
