@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PEERS := benchmarks/.peers
 MODEL_FILES := config.json,generation_config.json,tokenizer.json,tokenizer_config.json,special_tokens_map.json,model.safetensors
 
-.PHONY: run test test-install test-real test-frameworks crash-campaign lint docs bench
+.PHONY: run test test-install test-real test-frameworks test-workers crash-campaign lint docs bench
 
 run: .venv/.installed  ## Serve the quickstart route.
 	@test -n "$$LLM_ENDPOINT" || echo "Answers come from the built-in simulator. Set LLM_ENDPOINT for a real model."
@@ -20,6 +20,9 @@ test-install:  ## Installs from a wheel and from git, on each of PYTHONS (defaul
 
 test-real: .venv/.installed-dev .real/.installed  ## Needs micromamba and curl; takes 1.3 GB.
 	CAMELEER_REAL_SERVERS=.real $(BIN)/pytest -q tests/models/test_real_servers.py
+
+test-workers: .venv/.installed-dev  ## Several workers, killed and frozen, on both databases.
+	$(BIN)/pytest -q -m '' tests/workers
 
 test-frameworks: .frameworks/.installed  ## openai-agents, pydantic-ai and LangChain, through the gateway.
 	.frameworks/bin/pytest -q tests/gateway/test_frameworks.py
