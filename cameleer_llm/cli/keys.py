@@ -56,7 +56,7 @@ def create(
         fail("--models names no model. Leave it out to allow them all.")
     grants = access_keys.Grants(_listed(tools), admin, _listed(models), budget, period, rpm, tpm, concurrency)
     with opened(store, config) as found:
-        if not found.file:
+        if found.is_in_memory:
             fail("A key in a store in memory would be gone at once. Name the server's store with --store.")
         typer.echo(asyncio.run(found.run(access_keys.create, name, grants)))
 

@@ -9,10 +9,11 @@ import msgspec
 
 from cameleer_llm.store import usage
 from cameleer_llm.store.database import Transaction
-from cameleer_llm.store.usage import COUNTS, Totals, adding
+from cameleer_llm.store.usage import COUNTS, Totals, add_to
 
+MAX_FAULT_CHARS = 300
 DAY = 86400
-KEPT_FOR = {10: 3600, 60: DAY, 3600: 14 * DAY, DAY: 400 * DAY}
+KEPT_FOR = {10: 3600, 60: 3 * 3600, 3600: 14 * DAY, DAY: 400 * DAY}
 """By the seconds that a row covers."""
 
 # Each of these is a column, so changing them takes a migration.
@@ -25,8 +26,6 @@ WAIT_MS = (2, 5, 10, 25, 50, 100, 150, 250, 400, 650, 1000, 1500, 2500, 4000, 65
 """The upper bounds of the latency buckets. One more takes the rest."""
 
 _SUMS = (*COUNTS, *TROUBLES, *(f"within_{ms}" for ms in WAIT_MS), "slower")
-_ADD = adding("traffic", ("seconds", "start", "model"), _SUMS)
-_ADD_TO_KEY = adding("key_days", ("key_name", "day"), ("answers", "cost", "saved"))
 
 
 class Traffic(Totals, gc=False):
@@ -68,17 +67,18 @@ def add(tx: Transaction, batch: Mapping[tuple[str, str], Traffic]) -> None:
     for (key, model), each in batch.items():
         models[model].merge(each)
         keys[key].add(each)
-    for key, totals in keys.items():
-        tx.change(_ADD_TO_KEY, key, int(tx.now // DAY), totals.answers, totals.cost, totals.saved)
+    days = ((key, int(tx.now // DAY), each.answers, each.cost, each.saved) for key, each in keys.items())
+    add_to(tx, "key_days", ("key_name", "day"), KeyTotals._fields, days)
+    rows = (
+        (seconds, int(tx.now // seconds * seconds), model, *each.counts(), *each.troubles, *each.waits)
+        for seconds in KEPT_FOR
+        for model, each in models.items()
+    )
+    add_to(tx, "traffic", ("seconds", "start", "model"), _SUMS, rows)
     for seconds, kept_for in KEPT_FOR.items():
-        start = int(tx.now // seconds * seconds)
-        for model, each in models.items():
-            tx.change(_ADD, seconds, start, model, *each.counts(), *each.troubles, *each.waits)
-        tx.change("DELETE FROM traffic WHERE seconds = ? AND start < ?", seconds, start - kept_for)
+        tx.change("DELETE FROM traffic WHERE seconds = ? AND start < ?", seconds, int(tx.now - kept_for))
     for model, each in models.items():
-        if each.last_fault:
-            # It is the provider's text, and a database refuses some characters.
-            message = "".join(char if char.isprintable() else " " for char in each.last_fault[:300])
+        if message := each.last_fault[:MAX_FAULT_CHARS]:
             tx.change("DELETE FROM last_faults WHERE model = ? OR at < ?", model, tx.now - KEPT_FOR[3600])
             tx.change("INSERT INTO last_faults (model, at, message) VALUES (?, ?, ?)", model, tx.now, message)
 

@@ -1,6 +1,8 @@
 """Usage and cost, summed by key, model and hour."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any
 
 import msgspec
 
@@ -45,25 +47,35 @@ class Totals(msgspec.Struct, gc=False):
         return msgspec.structs.astuple(self)[: len(COUNTS)]
 
     def add(self, other: "Totals") -> None:
-        for name in COUNTS:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-
-
-def adding(table: str, key: Sequence[str], sums: Sequence[str]) -> str:
-    """The statement that adds to a row's sums, or makes the row."""
-    columns = (*key, *sums)
-    return f"""INSERT INTO {table} ({", ".join(columns)}) VALUES ({", ".join("?" * len(columns))})
-        ON CONFLICT ({", ".join(key)})
-        DO UPDATE SET {", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in sums)}"""
+        for name, amount in zip(COUNTS, other.counts(), strict=True):
+            if amount:
+                setattr(self, name, getattr(self, name) + amount)
 
 
 COUNTS = Totals.__struct_fields__
-_ADD = adding("usage", ("hour", "key_name", "model"), COUNTS)
+ROWS_AT_ONCE = 200
+
+
+def add_to(
+    tx: Transaction, table: str, key: Sequence[str], sums: Sequence[str], rows: Iterable[tuple[Any, ...]]
+) -> None:
+    """Adds to each row's sums, or makes the row.
+
+    Every worker adds to the same rows, so it takes few statements, and all go in one order, lest two deadlock.
+    """
+    slots = f"({', '.join('?' * (len(key) + len(sums)))})"
+    added = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in sums)
+    in_order = sorted(rows)
+    for first in range(0, len(in_order), ROWS_AT_ONCE):
+        some = in_order[first : first + ROWS_AT_ONCE]
+        sql = f"""INSERT INTO {table} ({", ".join((*key, *sums))}) VALUES {", ".join([slots] * len(some))}
+            ON CONFLICT ({", ".join(key)}) DO UPDATE SET {added}"""
+        tx.change(sql, *chain.from_iterable(some))
 
 
 def add(tx: Transaction, batch: Mapping[tuple[str, str], Totals]) -> None:
-    for (key, model), totals in batch.items():
-        tx.change(_ADD, int(tx.now // 3600), key, model, *totals.counts())
+    rows = ((int(tx.now // 3600), *series, *totals.counts()) for series, totals in batch.items())
+    add_to(tx, "usage", ("hour", "key_name", "model"), COUNTS, rows)
 
 
 def summed(tx: Transaction, since: float, key: str | None) -> dict[tuple[str, str], Totals]:

@@ -86,9 +86,7 @@ async def test_prompt_caching_saves_its_discount_less_its_surcharge(sim):
 
 async def test_failures_are_counted_by_whose_they_are(sim):
     configure(endpoint(sim, maxRetries=0))
-    sim.script(
-        Answer("Half", then="error"), Fault(429), Fault(503, "Down\0 for now"), Fault(400, "my prompt")
-    )
+    sim.script(Answer("Half", then="error"), Fault(429), Fault(503, "Down for now"), Fault(400, "my prompt"))
     async with serving() as gateway:
         await gateway.post("chat", stream=True)
         for model in ("m", "m", "m", "no-such-model"):
@@ -98,8 +96,21 @@ async def test_failures_are_counted_by_whose_they_are(sim):
     [(model, totals)] = models.items()
     assert troubles(totals) == {"rate_limit": 1, "provider": 2, "bad_request": 1}
     assert totals.wait_ms(0.5) is None
-    assert (await stored(traffic.last_faults))[model][1] == "503: Down  for now"
+    assert (await stored(traffic.last_faults))[model][1] == "503: Down for now"
     assert [row["model"] for row in await usage()] == [model]
+
+
+async def test_workers_that_write_at_once_lose_nothing(postgres):
+    series = [(f"key{number % 70}", f"a/{number % 3}") for number in range(210)]
+    workers = [Store(postgres.url) for _ in range(3)]
+    batches = [{each: Traffic(calls=1, cost=0.5) for each in order} for order in (series, series[::-1])]
+    await asyncio.gather(*(store.run(traffic.add, batch) for store in workers for batch in batches))
+    for seconds in traffic.KEPT_FOR:
+        models = await workers[0].read(traffic.by_model, seconds, 0)
+        assert [(each.calls, each.cost) for each in models.values()] == [(420, 210)] * 3
+    assert await workers[0].read(traffic.of_key, "key0", 2) == (18, 9, 0)
+    for store in workers:
+        await store.close()
 
 
 def test_a_percentile_is_found_within_its_bucket():

@@ -1,10 +1,6 @@
-"""Runs and calls as the console shows them. Arguments go as text, since a browser would round a large number."""
+"""Runs and calls as the console shows them."""
 
-import re
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
-from itertools import islice
-from typing import Any
 
 import msgspec
 
@@ -24,66 +20,32 @@ from cameleer_llm.core.messages import (
     ToolResult,
 )
 from cameleer_llm.core.request import to_json
-from cameleer_llm.store import Transaction, calls
+from cameleer_llm.server.console.arguments import as_one, fields_of
+from cameleer_llm.store import Transaction, calls, runs
 from cameleer_llm.store.audit import AuditEntry
 from cameleer_llm.store.calls import CallRow
 from cameleer_llm.store.runs import RunRow
 
 MAX_TEXT_CHARS = 20_000
 """Of a message or a result. The arguments of a call that waits are never cut."""
-MAX_FIELDS = 200
 MAX_OPENING_MESSAGES = MAX_EVENTS = 20
-
-_decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 def waiting_call(tx: Transaction, call: CallRow) -> Json:
+    run = runs.find(tx, call.run_id) if call.run_id else None
     return {
         "id": call.id,
         "tool": call.tool,
         "status": call.status,
         "caller": call.caller,
         "run_id": call.run_id,
+        "step": run and run.step,
+        "prompt": run and prompt_of(run),
         "asked_at": call.asked_at,
         "note": call.note,
         "is_still_running": call.is_held(tx.now),
         "fields": fields_of(call.arguments),
     }
-
-
-def fields_of(arguments: str) -> list[Json]:
-    """Each value by its path, so that none can pass for its neighbour. Too many go as one piece of JSON."""
-    leaves = list(islice(_leaves(_decode_exactly(arguments)), MAX_FIELDS + 1))
-    if len(leaves) > MAX_FIELDS:
-        return [{"path": "all", "kind": "json", "text": msgspec.json.format(arguments)}]
-    return [{"path": path, **_shown(value)} for path, value in leaves]
-
-
-def _leaves(arguments: Json) -> Iterator[tuple[str, Any]]:
-    left: list[tuple[str, Any]] = [("", arguments)] if arguments else []
-    while left:
-        path, value = left.pop()
-        if isinstance(value, dict) and value:
-            left += [(path + _step(name), item) for name, item in reversed(value.items())]
-        elif isinstance(value, list) and value:
-            left += [(f"{path}[{number}]", value[number]) for number in reversed(range(len(value)))]
-        else:
-            yield path.removeprefix("."), value
-
-
-def _step(name: str) -> str:
-    return f".{name}" if re.fullmatch(r"[\w-]+", name) else f"[{to_json(name).decode()}]"
-
-
-def _shown(value: Any) -> Json:
-    if isinstance(value, str):
-        return {"kind": "text", "text": value}
-    if isinstance(value, bool) or not isinstance(value, int | Decimal):
-        return {"kind": "json", "text": to_json(value).decode()}
-    number = Decimal(value)
-    # Written out, since 1e9 is easily read as small, and 10000000 as a million.
-    written = f"{number:f}" if abs(number.adjusted()) < 400 else str(number)
-    return {"kind": "number", "text": written}
 
 
 def prompt_of(run: RunRow) -> str:
@@ -167,10 +129,17 @@ def _turn_step(turn: Turn, number: int) -> Json:
 
 
 def _tool_step(call: ToolCall) -> Json:
-    written = call.invalid_arguments or to_json(call.arguments).decode()
-    is_readable = call.invalid_arguments is None and len(written) <= MAX_TEXT_CHARS
-    fields = fields_of(written) if is_readable else [{"path": "all", "kind": "json", "text": _cut(written)}]
+    is_json = call.invalid_arguments is None
+    fields = (
+        _cut_fields(to_json(call.arguments).decode())
+        if is_json
+        else as_one(_cut(call.invalid_arguments or ""))
+    )
     return {"kind": "tool", "tool": call.name, "fields": fields, "status": "open"}
+
+
+def _cut_fields(arguments: str) -> list[Json]:
+    return fields_of(arguments) if len(arguments) <= MAX_TEXT_CHARS else as_one(_cut(arguments))
 
 
 def _answer(tx: Transaction, answer: Answered) -> Json:
@@ -186,7 +155,13 @@ def _answer(tx: Transaction, answer: Answered) -> Json:
 
 
 def _on_record(tx: Transaction, call: CallRow) -> Json:
-    return waiting_call(tx, call) | {"at": call.asked_at, "events": _events(tx, call.id)}
+    return {
+        "tool": call.tool,
+        "status": call.status,
+        "fields": _cut_fields(call.arguments),
+        "at": call.asked_at,
+        "events": _events(tx, call.id),
+    }
 
 
 def _events(tx: Transaction, call_id: str) -> list[Json]:

@@ -4,7 +4,7 @@
 import { h } from "./dom.js";
 import { address, badge, empty, facts, heading, pager, when } from "./parts.js";
 import { ask } from "./session.js";
-import { argumentList, text } from "./text.js";
+import { argumentList, oneLine, text } from "./text.js";
 
 async function decide(page, card, action, body, verdict) {
   if (card.isBusy || card.verdict) return;
@@ -42,7 +42,7 @@ function controls(page, card) {
     ];
   }
   return [
-    form("Its result, for the model", true, "It happened", (result) => decide(page, card, "resolve", { result }, "Recorded as done")),
+    form("Its result", true, "It happened", (result) => decide(page, card, "resolve", { result }, "Recorded as done")),
     !call.is_still_running && button("", "It did not: run it again", "resolve", { retry: true }, "To be run again"),
   ];
 }
@@ -63,9 +63,10 @@ function cardOf(page, card, now) {
       when(call.asked_at, now),
       call.caller && `key ${call.caller}`,
       call.run_id && h("a", { href: address("run", { id: call.run_id }) }, text(call.run_id)),
-      !call.run_id && "it goes on when its caller repeats the request",
+      !call.step && (call.run_id ? "goes on when its agent resumes it" : "goes on when its caller asks again"),
     ),
-    isUnknown && h("p", text(call.note ?? ""), " ", advice),
+    call.prompt && h("p.quiet.clipped", "Prompt: ", oneLine(call.prompt)),
+    isUnknown && h("p", text(call.note ?? ""), ` ${advice} Its idempotency key is `, h("code", text(call.id)), "."),
     argumentList(call.fields),
     h("div.controls", controls(page, card)),
     card.error && h("p.error", { role: "alert" }, card.error),

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { clock, count, duration, money, plural } from "./format.js";
 import { address, badge, choices, empty, facts, heading, pager, table, toneOf, when } from "./parts.js";
 import { ask } from "./session.js";
-import { argumentList, prose, text } from "./text.js";
+import { argumentList, oneLine, prose, text } from "./text.js";
 
 const STATUSES = { "": "All", running: "Running", waiting: "Waiting", failed: "Failed", completed: "Completed" };
 const CALL_STATES = { awaiting: "needs approval", unknown: "outcome unknown", open: "no result yet" };
@@ -19,7 +19,7 @@ export function runs(page, { runs: found, next, now }) {
   const columns = {
     Run: (run) => [
       h("a", { href: address("run", { id: run.id }) }, text(run.id)),
-      h("p.quiet.clipped", text(run.prompt.replace(/\s+/g, " "))),
+      h("p.quiet.clipped", oneLine(run.prompt)),
     ],
     Status: statusOf,
     Step: (run) => text(run.step ?? "Python"),
@@ -54,7 +54,7 @@ const STEPS = {
     item(
       "warn",
       step,
-      [{ retry: "Retry", fallback: "Fallback" }[step.then] ?? "Last attempt", badge("failed", [step.status, step.cause.replace("_", " ")].join(" "))],
+      [{ retry: "Retry", fallback: "Fallback" }[step.then] ?? "Last attempt", badge("failed", [step.status, step.cause.replace("_", " ").replace("provider", "provider error")].join(" "))],
       facts([text(step.model), " failed", step.then === "fallback" && [", so ", text(step.next), " was asked"]]),
       passage(step.text),
     ),
@@ -74,7 +74,7 @@ const STEPS = {
       [h("code", text(step.tool)), badge(step.status, CALL_STATES[step.status]), step.replayed && badge("", "replayed")],
       argumentList(step.fields),
       step.events?.length > 0 && h("ul.events", step.events.map(happening)),
-      step.result && passage(step.result),
+      step.result && h("div.result", passage(step.result)),
       ["awaiting", "unknown"].includes(step.status) && h("p", h("a", { href: "#inbox" }, "Decide it in the inbox →")),
     ),
 };

@@ -32,6 +32,8 @@ export function prose(written) {
   return h("div.prose", text(plain.replace(/(?<=\p{Extended_Pictographic}\ufe0f?)[\ufe0f\u200d]/gu, "")));
 }
 
+export const oneLine = (written) => text(written.replace(/\s+/g, " "));
+
 function grouped(number) {
   const [whole, ...fraction] = number.split(".");
   return /^-?\d{7,}$/.test(whole) && h("small", [BigInt(whole).toLocaleString("en-US"), ...fraction].join("."));
