@@ -16,7 +16,7 @@ from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.properties import Properties
 from cameleer_llm.engine.settings import MainSettings
-from cameleer_llm.store import Store
+from cameleer_llm.store import Store, StoreError
 
 log = logging.getLogger("cameleer")
 
@@ -131,7 +131,7 @@ class Engine:
         try:
             await self.run(process, exchange)
         except Exception as error:
-            expected = isinstance(error, RouteError | ModelError | ConfigError | OSError)
+            expected = isinstance(error, RouteError | ModelError | ConfigError | OSError | StoreError)
             message = "Exchange %s failed in route %s: %s"
             route_id = exchange.unit.blame(error, exchange.route_id)
             log.error(
