@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -13,15 +14,16 @@ from cameleer_llm.agent.outcomes import ToolOutput
 from cameleer_llm.agent.tools import Action, Tool, ToolContext, ToolError, Unsettled
 from cameleer_llm.core.logs import logged_traceback
 from cameleer_llm.core.messages import Json
-from cameleer_llm.store import Store, StoreError, calls
+from cameleer_llm.store import LeaseLost, Store, StoreError, calls
 from cameleer_llm.store.calls import CallRow, CallStatus
-from cameleer_llm.store.database import LeaseLost
 from cameleer_llm.store.leases import Lease
 
 log = logging.getLogger(__name__)
 
 RETRY_DELAYS = (0.1, 0.5)
 """Before the second and third tries of a tool that may be tried again, and of a failed write."""
+LATE_RECORD_DELAY = 0.25
+LATE_RECORD_TRIES = 14_400  # An hour of them.
 
 
 class Ending(NamedTuple):
@@ -44,17 +46,21 @@ class Effect:
 
     async def carry_out(self, call: CallRow, *, recovering: bool) -> CallRow:
         self.lease.hold(call.id)
-        overdue = None
+        unrecorded: Ending | None = None
         try:
             ending = await self._settle(Ending("unknown", note=call.note) if recovering else None)
+            unrecorded = ending
             if ending.still_running:
                 await self.store.run(calls.overran, call.id, self.lease.owner, ending.note or "")
-                overdue = self._record_late(call.id, ending.still_running)
             else:
-                await self._record(call.id, ending)
+                await self._record(call.id, ending, RETRY_DELAYS)
+                unrecorded = None
+        except LeaseLost:
+            unrecorded = None
+            raise
         finally:
-            if overdue:
-                self.keep_overdue(overdue)
+            if unrecorded:
+                self.keep_overdue(self._record_late(call.id, unrecorded))
             else:
                 self.lease.drop()
         return replace(call, status=ending.status, output=ending.output, note=ending.note)
@@ -124,8 +130,8 @@ class Effect:
         note = f"{subject} took longer than its timeout of {self.tool.timeout:g} s."
         return Ending("unknown", note=note, timed_out=True, still_running=None if work.done() else work)
 
-    async def _record(self, call_id: str, ending: Ending) -> None:
-        for delay in (*RETRY_DELAYS, None):
+    async def _record(self, call_id: str, ending: Ending, delays: Iterable[float]) -> None:
+        for delay in chain(delays, [None]):
             try:
                 await self.store.run(calls.settle, call_id, self.lease.owner, *ending[:3])
                 return
@@ -134,11 +140,13 @@ class Effect:
                     raise
             await asyncio.sleep(delay)
 
-    async def _record_late(self, call_id: str, work: "asyncio.Task[Ending]") -> None:
+    async def _record_late(self, call_id: str, ending: Ending) -> None:
+        """After the caller has had its answer: the tool overran its timeout, or the store was down."""
         try:
-            await self._record(call_id, await asyncio.shield(work))
+            ending = await asyncio.shield(ending.still_running) if ending.still_running else ending
+            await self._record(call_id, ending, repeat(LATE_RECORD_DELAY, LATE_RECORD_TRIES))
         except StoreError as error:
-            log.warning("Call %s ended after its timeout: %s", call_id, error)
+            log.warning("Call %s has ended: %s", call_id, error)
         finally:
             self.lease.drop()
 

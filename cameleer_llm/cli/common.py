@@ -23,7 +23,7 @@ StoreUrl = Annotated[
     str | None,
     typer.Option(
         metavar="URL",
-        help="memory: or sqlite:///FILE; by default $CAMELEER_STORE, else the config's, else .cameleer/state.db.",
+        help="sqlite:///FILE or postgresql://…; else $CAMELEER_STORE, else the config's, else .cameleer/state.db.",
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -87,7 +87,7 @@ def resume(
     if url := store_url(store, config):
         os.environ["CAMELEER_STORE"] = url  # For an agent that names no store.
     found = _agent_named(agent)
-    if store and found.store.file != Store(store).file:
+    if store and found.store.name != Store(store).name:
         fail(f"{agent} names a store of its own, which is not the one in --store.")
     run = asyncio.run(_resume_here(found, run_id))
     if run.status == "failed":

@@ -1,4 +1,3 @@
-import time
 from typing import Annotated
 
 import msgspec
@@ -7,7 +6,8 @@ import typer
 from cameleer_llm.cli.common import AsJson, ConfigFile, StoreUrl, fail
 from cameleer_llm.cli.output import print_json, print_table
 from cameleer_llm.cli.storage import rows, transact
-from cameleer_llm.store import sagas
+from cameleer_llm.core.messages import Json
+from cameleer_llm.store import Transaction, sagas
 
 app = typer.Typer(
     help="See the sagas that are not over, and retry one whose compensation keeps failing.",
@@ -15,18 +15,20 @@ app = typer.Typer(
 )
 
 
-def _state(saga: sagas.Saga) -> str:
+def _state(saga: sagas.Saga, now: float) -> str:
     if saga.due_at is None:
         return "stuck"
-    return "overdue" if saga.due_at < time.time() else "held" if saga.owner else "retrying"
+    return "overdue" if saga.due_at < now else "held" if saga.owner else "retrying"
+
+
+def _reports(tx: Transaction) -> list[Json]:
+    return [msgspec.to_builtins(saga) | {"state": _state(saga, tx.now)} for saga in sagas.unfinished(tx)]
 
 
 @app.command("list")
 def list_sagas(store: StoreUrl = None, config: ConfigFile = None, as_json: AsJson = False) -> None:
     """List them. One that is stuck waits for `retry`; one that is overdue, for a server with its routes."""
-    found = [
-        msgspec.to_builtins(saga) | {"state": _state(saga)} for saga in rows(store, config, sagas.unfinished)
-    ]
+    found = rows(store, config, _reports)
     if as_json:
         print_json(found)
     else:

@@ -47,7 +47,9 @@ def on_postgres(postgres_server, monkeypatch):
 
     def start_unless_ours(self, command, *rest, start=subprocess.Popen.__init__, **options):
         self._child_created = False
-        is_ours = Path(command[0]).name.startswith(("python", "cameleer"))
+        is_ours = Path(command[0]).name.startswith(("python", "cameleer")) and "outside_server" not in str(
+            command
+        )
         return skip() if is_ours else start(self, command, *rest, **options)
 
     monkeypatch.setattr(database, "_database_at", moved)
