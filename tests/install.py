@@ -22,9 +22,9 @@ ENVIRONMENT = {
 
 
 def run(*command, cwd):
-    return subprocess.run(
-        command, cwd=cwd, env=ENVIRONMENT, check=True, stdout=subprocess.PIPE, text=True
-    ).stdout
+    done = subprocess.run(command, cwd=cwd, env=ENVIRONMENT, capture_output=True, text=True)
+    assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
+    return done.stdout
 
 
 def fetch(url, body=None):

@@ -67,7 +67,9 @@ class Batch:
         with self.results.locked(), closing(Plan()) as self._plan:
             for record in read_records(self.results.retired):
                 self._plan.add_result(record, is_retired=True)
-            self._read_output()
+            for record in read_records(self.results.path):
+                self._check_setup(record)
+                self._plan.add_result(record)
             self._read_lines(source)
             self._count_what_is_done()
             yield
@@ -75,13 +77,18 @@ class Batch:
     async def run(self) -> None:
         with self.results.appending():
             await self._send_all()
-        self._read_output()
+        for record in read_records(self.results.path):
+            self._plan.add_result(record)
         self.tally.retired = sum(1 for _ in self._plan.newly_retired())
         self.results.rewrite(self._plan.records(), self._plan.newly_retired())
 
-    def _read_output(self) -> None:
-        for record in read_records(self.results.path):
-            self._plan.add_result(record)
+    def _check_setup(self, record: Record) -> None:
+        if record.setup != self.setup and self._is_final(record) and not self.allows_mixed:
+            raise ConfigError(
+                f"The earlier results for {self.results.path} came from another model, route or setting"
+                f"{f' ({record.model})' if record.model else ''}. Name another --output to send every line "
+                "anew, or add --allow-mixed to keep them and send only the rest."
+            )
 
     def _read_lines(self, source: BinaryIO) -> None:
         """All before any is sent, so that the file may change meanwhile."""
@@ -96,17 +103,14 @@ class Batch:
                 record = Record(line=number, status="invalid", error=error, **id_of(fields))
                 self._plan.add_bad_line(record)
                 self._count(record)
+        if not self.tally.lines:
+            raise ConfigError("The input is empty.")
 
     def _count_what_is_done(self) -> None:
         for number, _, _, earlier in self._plan.lines():
             if earlier is None or not self._is_final(earlier):
                 continue
-            if earlier.setup != self.setup and not self.allows_mixed:
-                raise ConfigError(
-                    f"The result for line {number} in {self.results.path} came from another model, route or "
-                    f"setting{f' ({earlier.model})' if earlier.model else ''}. Name another --output to send "
-                    "every line anew, or add --allow-mixed to keep such results and send only the rest."
-                )
+            self._check_setup(earlier)  # It may have been retired.
             earlier.line = number
             self.tally.reused += earlier.status == "ok"
             self._count(earlier)
@@ -143,7 +147,7 @@ class Batch:
         bill = self.tally.bill
         if self.max_cost is not None and bill.unpriced:
             self._stop("--max-cost needs a known price. Add the model to [prices] in cameleer.toml.")
-        elif self.max_cost is not None and bill.cost >= self.max_cost:
+        elif self.max_cost is not None and not bill.cost < self.max_cost:
             self._stop("It has reached --max-cost.")
         return self.tally.stopped_by is not None
 

@@ -105,8 +105,12 @@ def batch(
     try:
         with display.showing_the_log():
             asyncio.run(send())
-    except (ConfigError, OSError, sqlite3.Error) as error:
+    except ConfigError as error:
         fail(str(error), CANNOT_RUN)
+    except OSError as error:
+        fail(f"{error.filename or output}: {error.strerror}.", CANNOT_RUN)
+    except sqlite3.Error as error:
+        fail(f"The batch's scratch file, in the temporary folder, cannot be used: {error}.", CANNOT_RUN)
     display.summarise(results)
     if tally.statuses["ok"] < tally.lines:
         sys.exit(

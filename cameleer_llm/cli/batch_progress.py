@@ -95,7 +95,7 @@ class Display(logging.Handler):
         if tally.stopped_by:
             self.say(f"Stopped. {tally.stopped_by}", "red")
         reused = f" {tally.reused:,} had been done before." if tally.reused else ""
-        self.say(f"{tally.lines:,} line(s): {', '.join(counts) or 'nothing to send'}.{reused}")
+        self.say(f"{tally.lines:,} line(s): {', '.join(counts)}.{reused}")
         self.say(f"This run used {self._spent()}. The results are in {results.path}")
         if tally.retired:
             self.say(f"{tally.retired:,} result(s) whose lines are gone have moved to {results.retired}")

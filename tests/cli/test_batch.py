@@ -172,6 +172,8 @@ def test_another_models_answers_are_not_passed_off_as_this_ones(sim, model):
     write("a")
     batch(model)
     write("a", "b")
+    route({"to": model})
+    assert batch("direct:job").exit_code == 2
     for other in ([sim.endpoint("openai-chat", "other")], [f"{model}&temperature=1"], [model, "-s", "Hi"]):
         done = batch(*other)
         assert (done.exit_code, sim.count) == (2, 1) and "--allow-mixed" in done.stderr
@@ -179,6 +181,16 @@ def test_another_models_answers_are_not_passed_off_as_this_ones(sim, model):
     write("a", "b", "c")
     assert batch(sim.endpoint("openai-chat", "other"), "--allow-mixed").exit_code == 0
     assert [name.split("/")[1] for (name,) in results("model")] == ["sim-model", "sim-model", "other"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"\n", "empty"), ('"a"'.encode("utf-16"), "UTF-16"), (b'[\n"a"\n]', "not JSON Lines")],
+)
+def test_a_file_of_another_kind_is_refused_whole(sim, model, content, cause):
+    INPUT.write_bytes(content)
+    done = batch(model)
+    assert (done.exit_code, sim.count) == (2, 0) and cause in done.stderr
 
 
 @pytest.mark.parametrize("content", ["My notes", '{"line": 1}\n', '"a"\n"b"\n'])
