@@ -13,7 +13,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from opentelemetry.trace import SpanKind, StatusCode
 
-from cameleer_llm import Agent, Model, ModelError, tool
+from cameleer_llm import Agent, McpServer, Model, ModelError, tool
 from cameleer_llm.server import listening
 from cameleer_llm.testing import Answer, Fault
 from tests.engine.support import serve, server_process, until
@@ -214,6 +214,17 @@ async def test_tools_over_http_and_mcp_join_the_callers_trace(spans, runtime):
             with mine() as own:  # The SDK puts it in _meta.
                 await client.call_tool("refund", {"order": "C"})
         assert spans.one("execute_tool").context.trace_id == own.get_span_context().trace_id
+
+
+async def test_an_mcp_server_is_told_of_the_trace(sim, spans, runtime):
+    settings = {"camel.server.mcpEnabled": True, "camel.server.mcpTags": "shop"}
+    sim.script(Answer(tool_calls=[("refund", {"order": "A"})]), "Done")
+    async with (
+        listening(runtime(tools=[refund], properties=settings)) as url,
+        Agent(sim.endpoint("openai-chat"), tools=[McpServer(f"{url}/mcp")], store="memory:") as agent,
+    ):
+        await agent.run("Refund A")
+    assert spans.one("payment").context.trace_id == spans.one("invoke_agent").context.trace_id
 
 
 async def test_content_is_traced_on_request(sim, spans, monkeypatch):
