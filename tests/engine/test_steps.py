@@ -204,7 +204,7 @@ async def test_a_wire_tap_gets_a_copy_and_is_drained(routes, start, caplog):
     async with start("- wireTap: direct:tap\n- setBody: {constant: changed}", tap) as runtime:
         assert ((await runtime.send("direct:in", "first")).body, now()) == ("changed", 0)
     assert tapped.bodies == ["first"]
-    assert "tap down" in caplog.text
+    assert "failed in route route2: OSError" in caplog.text
 
 
 @pytest.mark.parametrize(
