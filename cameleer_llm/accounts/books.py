@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from cameleer_llm.accounts.allowance import NEVER, Allowance, Reservation, end_of
+from cameleer_llm.accounts.allowance import NEVER, REFUSAL_SECONDS, Allowance, Reservation, end_of
 from cameleer_llm.core.errors import ModelError
 from cameleer_llm.store import Store, StoreError, access_keys, traffic
 from cameleer_llm.store.access_keys import Grants
@@ -20,6 +20,7 @@ from cameleer_llm.store.usage import Totals
 log = logging.getLogger("cameleer")
 
 WRITE_EVERY_SECONDS = 0.5
+WAIT_FOR_BUDGET_SECONDS = 20.0
 MAX_SERIES = 10_000
 """Pairs of key and model. A client can name any number of models, so the rest count as "other"."""
 
@@ -42,6 +43,7 @@ class Account:
             terms = Terms(budget_name(name), grants.budget, partial(end_of, grants.period))
             self.budget = Allowance(store, terms, must_survive_power_cuts=True)
         self.in_flight = 0
+        self._waiting_for_budget = asyncio.Lock()
 
     async def enter(self) -> Reservation | None:
         """Counts a request in, or raises. When it ends, give the result to `leave`."""
@@ -64,12 +66,29 @@ class Account:
         if slot and self.slots:
             self.slots.settle(slot, 0)
 
+    async def share_of_budget(
+        self, worst: float, returnable: float, least: float, usual: float
+    ) -> Reservation | None:
+        """For a call with no output limit: its worst case, else the `usual` limit's, else what is left.
+
+        Such calls reserve far more than they use. So one waits for those in flight before it settles for less.
+        """
+        budget = self.budget
+        assert budget
+        take = partial(budget.take, worst, returnable)
+        if (got := await take((usual, usual))) is None and budget.may_yet_have(least):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(WAIT_FOR_BUDGET_SECONDS), self._waiting_for_budget:
+                    while (got := await take((usual, usual))) is None and budget.may_yet_have(least):
+                        await asyncio.sleep(REFUSAL_SECONDS)
+        return got or await take((least, usual))
+
     def out_of_budget(self, worst_case: float) -> ModelError:
         assert self.budget
         limit = f"budget of ${self.budget.limit:g}" + (
             f" a {self.grants.period}" if self.budget.ends_at < NEVER else ""
         )
-        if self.budget.reserved + self.budget.held_by_others > worst_case / 1000:
+        if self.budget.may_yet_have(worst_case):
             return over_limit(
                 f"What is left of this key's {limit} is reserved for its requests in flight.", 1
             )

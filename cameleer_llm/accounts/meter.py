@@ -16,6 +16,7 @@ from cameleer_llm.core.stream import C, Callee, R, Stream
 from cameleer_llm.core.usage import NO_USAGE, Rates, Usage, listed_rates
 from cameleer_llm.providers.target import Target
 from cameleer_llm.store import StoreError
+from cameleer_llm.store.allowances import ROUNDING
 from cameleer_llm.store.traffic import FAULTS, WAIT_MS, Traffic
 
 LARGEST_OUTPUT_TOKENS = 400_000
@@ -118,14 +119,16 @@ class Meter(Generic[C, R]):
         if got := budget.take_now(worst, returnable):
             tab.dollars = got
             return request
-        least, affordable = worst, None
         if asked is None and per_token:  # Never more than the model is sure to accept as a limit.
             least = min(worst, fixed + per_token * LEAST_OUTPUT_TOKENS)
-            affordable = least, min(worst, fixed + per_token * self._target.preset.default_max_tokens)
-        tab.dollars = got = await budget.take(worst, returnable, affordable)
+            usual = min(worst, fixed + per_token * self._target.preset.default_max_tokens)
+            got = await account.share_of_budget(worst, returnable, least, usual)
+        else:
+            least, got = worst, await budget.take(worst, returnable)
+        tab.dollars = got
         if got is None:
             raise account.out_of_budget(least)
-        if got.amount < worst:
+        if got.amount < worst - ROUNDING:
             tab.output_limit = int((got.amount - fixed) / per_token + 1e-6)
             request = with_output_limit(request, tab.output_limit)
         return request

@@ -10,6 +10,7 @@ from cameleer_llm.store.rows import Row
 MAX_SURPLUS_SHARE = 0.01
 LEASE_SECONDS = 10.0
 FORGET_AFTER_SECONDS = 86400.0
+ROUNDING = 1e-9
 
 
 class AllowanceRow(Row):
@@ -47,6 +48,8 @@ class Want(NamedTuple):
     need: float = 0.0
     surplus: float = 0.0
     returnable_share: float = 0.0
+    or_else: float = 0.0
+    """The most that is of use, if there is less than it needs."""
 
 
 class Slice(NamedTuple):
@@ -56,10 +59,11 @@ class Slice(NamedTuple):
     seconds_left: float
     may_keep: float
     held_by_others: float
+    left: float
 
 
 def trade(tx: Transaction, terms: Terms, mine: Holding, in_hand: float, want: Want) -> Slice:
-    """Records a worker's holding. Adds what it needs and some surplus, or else all that is left."""
+    """Records a worker's holding. Adds what it needs and some surplus, if there is that much."""
     row = AllowanceRow.first(tx, "name = ?", terms.name)
     if row is None:
         row = AllowanceRow(terms.name, 0.0, 0.0)
@@ -83,7 +87,8 @@ def trade(tx: Transaction, terms: Terms, mine: Holding, in_hand: float, want: Wa
 
     left = terms.limit - row.taken
     may_keep = left * MAX_SURPLUS_SHARE if left * MAX_SURPLUS_SHARE >= want.need else 0.0
-    amount = max(min(want.need + min(want.surplus, may_keep), left), -in_hand)
+    wanted = want.need + min(want.surplus, may_keep) if want.need <= left + ROUNDING else want.or_else
+    amount = max(min(wanted, left), -in_hand)
     row.update(tx, taken=row.taken + amount, ends_at=row.ends_at)
     forget(tx, mine.holder)
     Holding(
@@ -95,7 +100,7 @@ def trade(tx: Transaction, terms: Terms, mine: Holding, in_hand: float, want: Wa
         mine.returnable + amount * want.returnable_share,
         tx.now + LEASE_SECONDS,
     ).insert(tx)
-    return Slice(amount, row.ends_at, row.ends_at - tx.now, may_keep, held_by_others)
+    return Slice(amount, row.ends_at, row.ends_at - tx.now, may_keep, held_by_others, max(left - amount, 0.0))
 
 
 def forget(tx: Transaction, holder: str) -> None:

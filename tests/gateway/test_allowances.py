@@ -157,3 +157,22 @@ async def test_no_mix_of_lost_writes_and_pauses_overruns_or_leaks(store, seed, m
         await each.tidy(leaving=True)
     assert 0.8 * limit < spent <= limit
     assert await store.read(allowances.spent, "team") == pytest.approx(spent)
+
+
+async def test_a_refusal_is_remembered_only_for_those_who_ask_as_much(store, monkeypatch):
+    monkeypatch.setattr("cameleer_llm.accounts.allowance.REFUSAL_SECONDS", 60)
+    budget = worker(store, 5)
+    assert await budget.take(10) is None
+    for _ in range(2):  # What it had in hand goes back.
+        await budget.tidy()
+    assert (await budget.take(10, or_between=(0.1, 2))).amount == 2
+    assert await budget.take(1)
+    assert await budget.take(3) is None
+
+
+async def test_a_worker_that_cannot_have_what_it_needs_leaves_the_rest_to_others(store, monkeypatch):
+    one, other = worker(store, 5), worker(store, 5)
+    monkeypatch.setattr(one, "_give_back_soon", lambda: None)
+    assert await one.take(10) is None
+    assert (await one.take(10, or_between=(0.1, 1))).amount == 1
+    assert await other.take(4)

@@ -74,6 +74,29 @@ async def test_a_call_with_no_limit_gets_one_that_the_budget_can_pay(sim):
     assert sent.get("max_tokens", sent.get("max_completion_tokens")) == 500
 
 
+async def test_a_crowd_of_calls_with_no_limit_take_turns_at_a_modest_budget(sim):
+    sim.default = Answer("Hello", output_tokens=10, delay=0.1)
+    headers = await key("team", "--budget", "30")  # Three at a time, and a part of a fourth.
+    async with serving() as gateway:
+        responses = await asyncio.gather(
+            *(gateway.post("chat", headers, messages=asking(n)) for n in range(10))
+        )
+    assert {(each.status, each.headers.get("x-cameleer-max-tokens")) for each in responses} == {(200, "8192")}
+
+
+async def test_a_call_that_waits_too_long_for_the_budget_is_told_to_retry(sim, monkeypatch):
+    monkeypatch.setattr("cameleer_llm.accounts.books.WAIT_FOR_BUDGET_SECONDS", 0.2)
+    sim.script(Answer("Late", delay=30))
+    headers = await key("team", "--budget", "1")
+    async with serving() as gateway:
+        first = asyncio.create_task(gateway.post("chat", headers))
+        await until(lambda: sim.requests)
+        crowded, too_dear = [await gateway.post("chat", headers, max_tokens=n) for n in (None, 2000)]
+        first.cancel()
+    assert (crowded.status, crowded.headers["retry-after"]) == (429, "1")
+    assert (too_dear.status, too_dear.headers["x-should-retry"]) == (429, "false")
+
+
 async def test_what_a_call_did_not_use_is_given_back(sim):
     sim.default = Answer("Hello", output_tokens=10)
     headers = await key("team", "--budget", "1")
