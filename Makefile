@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PEERS := benchmarks/.peers
 MODEL_FILES := config.json,generation_config.json,tokenizer.json,tokenizer_config.json,special_tokens_map.json,model.safetensors
 
-.PHONY: run test test-install test-real test-frameworks test-workers crash-campaign lint docs bench
+.PHONY: run test test-postgres test-install test-real test-frameworks test-workers crash-campaign lint docs bench
 
 run: .venv/.installed  ## Serve the quickstart route.
 	@test -n "$$LLM_ENDPOINT" || echo "Answers come from the built-in simulator. Set LLM_ENDPOINT for a real model."
@@ -31,6 +31,11 @@ test-frameworks: .frameworks/.installed  ## openai-agents, pydantic-ai and LangC
 	$(PYTHON) -m venv .frameworks
 	.frameworks/bin/python -m pip install --quiet --requirement $< --editable '.[aws]'
 	@touch $@
+
+test-postgres: .venv/.installed-dev  ## The agent, saga, server and budget tests, with their stores on PostgreSQL.
+	$(BIN)/pytest -q -n auto -p tests.store.on_postgres tests/agent tests/engine/test_once.py tests/engine/test_saga_tool.py \
+		tests/server/test_access.py tests/server/test_ledger.py tests/server/test_tools.py tests/server/test_mcp_server.py \
+		tests/gateway/test_limits.py
 
 crash-campaign: .venv/.installed-dev  ## 1,000 kills for each kind of tool.
 	CAMELEER_KILLS=1000 $(BIN)/pytest -q -s tests/agent/test_crashes.py

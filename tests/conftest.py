@@ -46,6 +46,7 @@ def postgres_server():
 @pytest.fixture
 def postgres(postgres_server):
     """A running server, whose `url` names an empty database."""
+    postgres_server.drop_databases()
     postgres_server.new_database()
     return postgres_server
 

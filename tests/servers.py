@@ -125,6 +125,13 @@ class Postgres(Server):
         self.database = name
         return self.url
 
+    def drop_databases(self):
+        self.start()
+        self.database = "postgres"
+        with self.connect() as connection:
+            for (name,) in connection.execute("SELECT datname FROM pg_database WHERE datname LIKE 'test%'"):
+                connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
 
 class Redis(Server):
     """Its arguments, and those of `restart`, are such as "--maxmemory", "10mb"."""

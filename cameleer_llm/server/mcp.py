@@ -14,6 +14,7 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.routing import Route
+from starlette.types import Message, Receive, Scope, Send
 
 from cameleer_llm.agent.outcomes import Outcome, ToolOutput, digest
 from cameleer_llm.agent.tools import Tool
@@ -26,11 +27,12 @@ from cameleer_llm.server.bodies import parse_object
 from cameleer_llm.server.exposure import ExposedTools, idempotency_key, listing
 from cameleer_llm.server.keyring import Caller
 from cameleer_llm.server.replies import EXPECTED_FAILURES, for_the_caller
-from cameleer_llm.store import Transaction, keys
+from cameleer_llm.store import StoreError, Transaction, keys
 
 log = logging.getLogger("cameleer")
 
 KEY_IN_META = "cameleer/idempotencyKey"
+_STATUS_IN_SCOPE = "cameleer.status"
 LATE_RESULT_SECONDS = 3600
 """After a timeout, the same arguments ask for that call's result for this long. Then they are a new call."""
 
@@ -55,8 +57,17 @@ class McpEndpoint:
             security_settings=TransportSecuritySettings(enable_dns_rebinding_protection=False),  # See Gate.
             max_request_body_size=max(settings.max_body_size, 1),
         )
-        self.route = Route(settings.mcp_path, StreamableHTTPASGIApp(sessions))
+        self._app = StreamableHTTPASGIApp(sessions)
+        self.route = Route(settings.mcp_path, self)
         self.running = sessions.run
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_status(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["status"] = scope.get(_STATUS_IN_SCOPE, message["status"])
+            await send(message)
+
+        await self._app(scope, receive, send_with_status)
 
     async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
         assert context.request
@@ -80,6 +91,11 @@ class McpEndpoint:
                 return await self._call_on_record(caller, tool, arguments, given)
             key = idempotency_key(given)
             return _result(await self._call(caller, tool, arguments, key), key)
+        except StoreError as error:
+            # Not the tool's error, which would say that nothing happened.
+            refusal = for_the_caller(error)
+            context.request.scope[_STATUS_IN_SCOPE] = refusal.status_code
+            raise MCPError(types.INTERNAL_ERROR, refusal.detail) from None
         except Exception as error:
             if not isinstance(error, EXPECTED_FAILURES):
                 log.error("The MCP call to %s failed", tool.name, exc_info=logged_traceback(error))

@@ -31,8 +31,8 @@ STALL_SECONDS = 5
 """The server ends the transaction of a node that is silent for this long, which frees its locks."""
 
 _DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 10, "application_name": "cameleer"}
-_SESSION = f"""SET idle_in_transaction_session_timeout = '{STALL_SECONDS}s';
-    SET tcp_user_timeout = '{STALL_SECONDS}s'; SET synchronous_commit = on; SET client_encoding = 'UTF8'"""
+_SESSION = """SET idle_in_transaction_session_timeout = '{stall}s'; SET tcp_user_timeout = '{stall}s';
+    SET synchronous_commit = on; SET client_encoding = 'UTF8'"""
 # LOCK takes no snapshot, so a transaction that waits for it sees all that was written meanwhile.
 _SIDE_BY_SIDE = "BEGIN ISOLATION LEVEL SERIALIZABLE; LOCK store_format IN ROW SHARE MODE"
 _ALONE = "BEGIN ISOLATION LEVEL SERIALIZABLE; LOCK store_format IN EXCLUSIVE MODE"
@@ -102,7 +102,7 @@ class Postgres:
             if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
                 raise StoreError(f"The store {self.name} has the encoding {encoding}. Make it with UTF8.")
             connection.adapters.register_loader("numeric", _PlainNumber)
-            connection.execute(_SESSION)
+            connection.execute(_SESSION.format(stall=STALL_SECONDS))
             migrate(_begin(connection, _MIGRATING), self.name, _with_sqlite_types)
             connection.commit()
             connection.execute(f"SET statement_timeout = {WAIT_SECONDS * 1000:.0f}")

@@ -13,6 +13,15 @@ from psycopg.errors import SerializationFailure
 from cameleer_llm.store import database
 from cameleer_llm.store.postgres import Postgres
 
+ABOUT_SQLITE_ITSELF = {
+    "test_the_claim_is_synced_before_the_tool_starts_and_the_result_before_the_model_sees_it",
+    "test_if_the_store_cannot_record_a_claim_the_tool_does_not_run",
+    "test_keys_outlast_a_restart_unless_they_are_in_memory",
+    "test_an_unreadable_store_never_opens_access",
+    "test_looking_never_makes_a_store",
+    "test_a_key_is_printed_alone_and_stored_hashed",
+}
+
 
 class Clashing(Postgres):
     def transact(self, query, mode):
@@ -30,7 +39,10 @@ class Clashing(Postgres):
 
 
 @pytest.fixture(autouse=True)
-def on_postgres(postgres_server, monkeypatch):
+def on_postgres(postgres_server, monkeypatch, request):
+    if request.node.originalname in ABOUT_SQLITE_ITSELF:
+        pytest.skip("It is about the SQLite file")
+    postgres_server.drop_databases()
     urls, database_at = {}, database._database_at
 
     def moved(url):
