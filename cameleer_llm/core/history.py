@@ -21,36 +21,35 @@ def adapt_history(
     unanswered: dict[str, list[str]] = {}
     taken: set[str] = set()
 
-    def fit(call: ToolCall, own: bool) -> ToolCall:
-        new_id = call.id
-        # Some providers use the same ids on every turn, and others refuse a repeat.
-        while not new_id or (not own and (new_id in taken or not fit_id.fullmatch(new_id))):
-            new_id = hashlib.sha256(f"{len(taken)} {new_id}".encode()).hexdigest()[:9]
-        taken.add(new_id)
-        unanswered.setdefault(call.id, []).append(new_id)
-        return call if new_id == call.id else replace(call, id=new_id)
-
-    def pair(result: Part) -> Part:
-        if isinstance(result, ToolResult) and (new_ids := unanswered.get(result.call_id)):
-            return result if (new_id := new_ids.pop(0)) == result.call_id else replace(result, call_id=new_id)
-        return result
-
     for message in messages:
         if message.role == "assistant":
-            if message.issuer is None and len(message.parts) == 1 and isinstance(message.parts[0], Text):
-                adapted.append(message)  # Most turns of a long history need nothing.
-                continue
             own = message.issuer in issuers
             if not own and message.issuer is not None:
                 message = Message("assistant", tuple(_portable(message.parts)), name=message.name)
             if not message.parts:
                 continue
-            parts = [fit(part, own) if isinstance(part, ToolCall) else part for part in message.parts]
-            message = Message("assistant", tuple(parts), message.issuer, message.name)
+            for position, call in enumerate(message.parts):
+                if type(call) is ToolCall:
+                    new_id = call.id
+                    # Some providers use the same ids on every turn, and others refuse a repeat.
+                    while not new_id or (not own and (new_id in taken or not fit_id.fullmatch(new_id))):
+                        new_id = hashlib.sha256(f"{len(taken)} {new_id}".encode()).hexdigest()[:9]
+                    taken.add(new_id)
+                    unanswered.setdefault(call.id, []).append(new_id)
+                    if new_id != call.id:
+                        message = _with_part(message, position, replace(call, id=new_id))
         elif message.role == "tool":
-            message = Message("tool", tuple(map(pair, message.parts)))
+            for position, result in enumerate(message.parts):
+                if type(result) is ToolResult and (new_ids := unanswered.get(result.call_id)):
+                    new_id = new_ids.pop(0)
+                    if new_id != result.call_id:
+                        message = _with_part(message, position, replace(result, call_id=new_id))
         adapted.append(message)
     return adapted
+
+
+def _with_part(message: Message, position: int, part: Part) -> Message:
+    return replace(message, parts=(*message.parts[:position], part, *message.parts[position + 1 :]))
 
 
 def _portable(parts: Sequence[Part]) -> Iterator[Part]:
@@ -78,15 +77,14 @@ def lift_result_media(messages: Sequence[Message]) -> list[Message]:
 
 
 def _without_media(message: Message, media: list[Part]) -> Message:
-    results = list(message.parts)
     for position, result in enumerate(message.parts):
-        if isinstance(result, ToolResult) and (
-            attached := [part for part in result.content if isinstance(part, Image | Document)]
-        ):
+        if type(result) is not ToolResult or (len(result.content) == 1 and type(result.content[0]) is Text):
+            continue
+        if attached := [part for part in result.content if isinstance(part, Image | Document)]:
             media += [Text(f"From tool call {result.call_id}:"), *attached]
             text = result.text or "The result is attached in the next message."
-            results[position] = replace(result, content=(Text(text),))
-    return replace(message, parts=tuple(results)) if media else message
+            message = _with_part(message, position, replace(result, content=(Text(text),)))
+    return message
 
 
 def instructions_first(messages: Sequence[Message]) -> Sequence[Message]:

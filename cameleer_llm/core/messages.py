@@ -79,6 +79,8 @@ class ToolResult(_Part, frozen=True):
 
     @property
     def text(self) -> str:
+        if len(self.content) == 1 and type(only := self.content[0]) is Text:
+            return only.text
         return "\n".join([part.text for part in self.content if isinstance(part, Text)])
 
     @property

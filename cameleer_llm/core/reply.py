@@ -126,6 +126,8 @@ class Reply(Result):
 class Embeddings(Result):
     vectors: list[list[float]]
     """One for each text, in the order of the texts."""
+    packed: list[str] = []
+    """In their place if the request asked: little-endian 32-bit floats, in base64."""
 
     def __repr__(self) -> str:
         return f"Embeddings({len(self.vectors)} vectors, model={self.model!r}, usage={self.usage})"

@@ -120,3 +120,5 @@ def note_dropped(dropped: list[str], name: str) -> None:
 class EmbeddingRequest(Call):
     texts: Sequence[str]
     dimensions: int | None = None
+    packed: bool = False
+    """For a gateway's client that wants base64, which most providers have sent already."""

@@ -53,6 +53,7 @@ def _joined(results: list[Embeddings]) -> Embeddings:
     return replace(
         results[0],
         vectors=[vector for result in results for vector in result.vectors],
+        packed=[vector for result in results for vector in result.packed],
         usage=sum((result.usage for result in results), NO_USAGE),
         charged=sum(charges) if len(charges) == len(results) else None,
         metered=(metered[0][0], sum(cost for _, cost in metered)) if metered else None,

@@ -1,14 +1,19 @@
 """Images and documents, as the wire formats write them."""
 
-from base64 import b64encode
+import msgspec
 
 from cameleer_llm.core.errors import ModelError, invalid_request
 from cameleer_llm.core.messages import Document, Image, Part
+from cameleer_llm.core.request import to_json
 from cameleer_llm.providers.target import Target
 
 
-def as_url(media: Image | Document) -> str:
-    return media.url or f"data:{media.media_type};base64,{b64encode(media.data or b'').decode()}"
+def as_url(media: Image | Document) -> str | msgspec.Raw:
+    if media.url:
+        return media.url
+    # Two JSON strings, joined: it may be many megabytes, and would otherwise be copied three times more.
+    head, data = to_json(f"data:{media.media_type};base64,"), to_json(media.data or b"")
+    return msgspec.Raw(head[:-1] + memoryview(data)[1:])
 
 
 def text_in(document: Document) -> str | None:

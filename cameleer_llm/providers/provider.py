@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
-import msgspec
-
 from cameleer_llm.core.errors import ModelError, bad_reply, invalid_request
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import Billing, Embeddings, Reply, Result
@@ -27,6 +25,7 @@ from cameleer_llm.providers.prompt import PromptMaker
 from cameleer_llm.providers.relay import Relay
 from cameleer_llm.providers.target import Target, overlay
 from cameleer_llm.providers.upstream import MALFORMED, Incoming, Upstream, unreadable
+from cameleer_llm.providers.vectors import packed, unpacked
 
 # Each wire format's folder, and the folder that has its embeddings. Only those in use are imported.
 _FOLDERS = {
@@ -270,18 +269,22 @@ class EmbeddingProvider(Provider):
             incoming = await self.upstream.post(
                 url, to_json(with_extra_fields(fields, options.additional_body_property))
             )
-            return Stream(self._read(await self._read_json(incoming), len(request.texts), incoming))
+            return Stream(self._read(await self._read_json(incoming), request, incoming))
         except ModelError as error:
             self.upstream.blame(error, incoming)
             raise
 
-    def _read(self, body: Json, asked: int, incoming: Incoming) -> Embeddings:
+    def _read(self, body: Json, request: EmbeddingRequest, incoming: Incoming) -> Embeddings:
         try:
             result = self._format.decode(body, self.target)
-            result.vectors = msgspec.convert(result.vectors, list[list[float]])
+            given, asked = result.vectors, len(request.texts)
+            if len(given) != asked or not all(given):
+                raise bad_reply(f"The reply has {sum(map(bool, given))} vectors for {asked} texts.")
+            if request.packed:
+                result.vectors, result.packed = [], list(map(packed, given))
+            else:
+                result.vectors = list(map(unpacked, given))
             self._stamp(result, body, incoming)
         except MALFORMED as error:
             raise unreadable(error) from None
-        if len(result.vectors) != asked or not all(result.vectors):
-            raise bad_reply(f"The reply has {sum(map(bool, result.vectors))} vectors for {asked} texts.")
         return result

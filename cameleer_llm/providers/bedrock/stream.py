@@ -1,44 +1,14 @@
 from collections import defaultdict
 
-import msgspec
-
-from cameleer_llm.core.errors import needs_extra
 from cameleer_llm.core.messages import Json, parse_tool_call
 from cameleer_llm.core.stream import ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
+from cameleer_llm.providers.bedrock.frames import EventStream
 from cameleer_llm.providers.bedrock.reply import is_ours_to_run
 from cameleer_llm.providers.codec import StreamDecoder, cut_short
 
 
-class _EventStream:
-    """AWS's binary frames, each given as {event type: payload}."""
-
-    def __init__(self) -> None:
-        with needs_extra("aws", "Streaming from Bedrock"):
-            from botocore.eventstream import EventStreamBuffer, ParserError
-        self._buffer = EventStreamBuffer()
-        self._corrupt = ParserError
-
-    def feed(self, data: bytes) -> list[bytes]:
-        self._buffer.add_data(data)
-        try:
-            return [self._payload(frame.headers, frame.payload) for frame in self._buffer]
-        except self._corrupt as error:
-            raise ValueError(error) from None
-
-    def end(self) -> list[bytes]:
-        return []
-
-    @staticmethod
-    def _payload(headers: dict[str, str], payload: bytes) -> bytes:
-        if headers.get(":message-type", "event") == "event":
-            return msgspec.json.encode({headers[":event-type"]: msgspec.Raw(payload or b"{}")})
-        name = headers.get(":exception-type") or headers.get(":error-code")
-        said = headers.get(":error-message") or msgspec.json.decode(payload or b"{}").get("message")
-        return msgspec.json.encode({"error": {"type": name, "message": f"{name}: {said}"}})
-
-
 class ConverseStream(StreamDecoder):
-    framing = _EventStream
+    framing = EventStream
 
     def __init__(self) -> None:
         super().__init__()
@@ -64,21 +34,20 @@ class ConverseStream(StreamDecoder):
 
     def _add_delta(self, index: int, delta: Json) -> None:
         fragments = self._fragments[index]
-        match delta:
-            case {"text": text} if text:
-                fragments["text"].append(text)
-                self.events.append(TextDelta(text))
-            case {"toolUse": {"input": text}} if text:
-                fragments["input"].append(text)
-                if index in self._call_positions:
-                    self.events.append(ToolCallDelta(self._call_positions[index], text))
-            case {"reasoningContent": reasoning}:
-                for name, text in reasoning.items():
-                    fragments[f"reasoning {name}"].append(text)
-                if reasoning.get("text"):
-                    self.events.append(ReasoningDelta(reasoning["text"]))
-            case {"toolResult": content}:
-                self._starts[index]["toolResult"].setdefault("content", []).extend(content)
+        if text := delta.get("text"):
+            fragments["text"].append(text)
+            self.events.append(TextDelta(text))
+        elif "toolUse" in delta and (text := delta["toolUse"].get("input")):
+            fragments["input"].append(text)
+            if index in self._call_positions:
+                self.events.append(ToolCallDelta(self._call_positions[index], text))
+        elif reasoning := delta.get("reasoningContent"):
+            for name, text in reasoning.items():
+                fragments[f"reasoning {name}"].append(text)
+            if reasoning.get("text"):
+                self.events.append(ReasoningDelta(reasoning["text"]))
+        elif "toolResult" in delta:
+            self._starts[index]["toolResult"].setdefault("content", []).extend(delta["toolResult"])
 
     def body(self) -> Json:
         if "stopReason" not in self._head:

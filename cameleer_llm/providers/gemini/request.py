@@ -1,8 +1,11 @@
 import re
 from base64 import b64encode
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import groupby
 from urllib.parse import quote
+
+import msgspec
 
 from cameleer_llm.core.errors import invalid_request
 from cameleer_llm.core.history import lift_result_media, opened_by_user
@@ -19,13 +22,14 @@ from cameleer_llm.core.messages import (
     Unknown,
 )
 from cameleer_llm.core.model_options import ModelOptions
-from cameleer_llm.core.request import ToolSpec
-from cameleer_llm.providers.codec import Prompt, present
+from cameleer_llm.core.request import ToolSpec, to_json
+from cameleer_llm.providers.codec import Prompt, decode_json, present
 from cameleer_llm.providers.schemas import gemini_schema
 from cameleer_llm.providers.target import Target
 
 # Google's own placeholder, for a call that another provider's model made.
 _NO_SIGNATURE = b64encode(b"skip_thought_signature_validator").decode()
+_MAX_REMEMBERED_BYTES = 16_000
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 
 
@@ -93,8 +97,20 @@ def _thinking(options: ModelOptions) -> Json:
 
 
 def _declaration(tool: ToolSpec) -> Json:
-    schema = gemini_schema(tool.parameters) if tool.parameters else None
-    return present(name=tool.name, description=tool.description, parametersJsonSchema=schema)
+    declared: Json = {"name": tool.name}
+    if tool.description is not None:
+        declared["description"] = tool.description
+    if tool.parameters:
+        written = to_json(tool.parameters)
+        fit = _in_dialect if len(written) < _MAX_REMEMBERED_BYTES else _in_dialect.__wrapped__
+        declared["parametersJsonSchema"] = fit(written)
+    return declared
+
+
+@lru_cache(maxsize=512)
+def _in_dialect(schema: bytes) -> msgspec.Raw:
+    """The same tools come with every turn, and rewriting them costs more than the rest of the call."""
+    return msgspec.Raw(to_json(gemini_schema(decode_json(schema))))
 
 
 def _contents(messages: Sequence[Message], target: Target) -> list[Json]:

@@ -1,9 +1,9 @@
 """OpenAI's embeddings API."""
 
-import struct
 from array import array
 from base64 import b64decode
 from collections.abc import Sequence
+from typing import Any
 
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import Embeddings
@@ -31,15 +31,10 @@ def decode(body: Json, target: Target) -> Embeddings:
     )
 
 
-def _vector(embedding: str | list[float], target: Target) -> list[float]:
-    if not isinstance(embedding, str):
-        return embedding
-    packed = b64decode(embedding)
-    if target.preset.embedding_encoding == "base64_int8":
-        return list(map(float, array("b", packed)))
-    if len(packed) % 4:
-        raise ValueError("the embedding is not a whole number of floats")
-    return list(struct.unpack(f"<{len(packed) // 4}f", packed))
+def _vector(embedding: Any, target: Target) -> Any:
+    if isinstance(embedding, str) and target.preset.embedding_encoding == "base64_int8":
+        return array("b", b64decode(embedding)).tolist()
+    return embedding
 
 
 EMBEDDINGS = EmbeddingFormat(encode, decode)

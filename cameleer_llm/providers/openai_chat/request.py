@@ -87,17 +87,17 @@ def _messages(prompt: Prompt, target: Target) -> list[Json]:
     for message in lift_result_media(prompt.messages):
         role, parts = message.role, message.parts
         if role == "tool":
-            encoded += [
-                {"role": "tool", "tool_call_id": result.call_id, "content": result.text_with_status}
-                for result in parts
-                if isinstance(result, ToolResult)
-            ]
+            for result in parts:
+                if isinstance(result, ToolResult):
+                    encoded.append(
+                        {"role": "tool", "tool_call_id": result.call_id, "content": result.text_with_status}
+                    )
             continue
         if role == "developer" and not preset.developer_role:
             role = "system"
         elif role == "user" and not preset.user_after_result and encoded and encoded[-1]["role"] == "tool":
             encoded.append({"role": "assistant", "content": ACKNOWLEDGEMENT})
-        if len(parts) == 1 and isinstance(only := parts[0], Text) and only.cache_control is None:
+        if len(parts) == 1 and type(only := parts[0]) is Text and only.cache_control is None:
             turn: Json = {"role": role, "content": only.text}
         elif role == "assistant":
             turn = _assistant(message, target)
@@ -111,26 +111,28 @@ def _messages(prompt: Prompt, target: Target) -> list[Json]:
 
 def _assistant(message: Message, target: Target) -> Json:
     turn: Json = {"role": "assistant"}
-    calls = []
+    calls, text = [], ""
     for part in message.parts:
         if isinstance(part, ToolCall):
             function = {"name": part.name, "arguments": to_json(part.arguments).decode()}
-            calls.append({"id": part.id, "type": "function", "function": function, **(part.opaque or {})})
+            call = {"id": part.id, "type": "function", "function": function}
+            calls.append(call | part.opaque if part.opaque else call)
+        elif isinstance(part, Text):
+            text += part.text
         elif isinstance(part, Reasoning):
             turn |= part.opaque or {}
-        elif not isinstance(part, Text):
+        else:
             raise cannot_carry(part, "assistant", target)
-    text = message.text
     if "content" in turn:  # Mistral keeps its thinking among the content.
         turn["content"] = [*turn["content"], {"type": "text", "text": text}] if text else turn["content"]
     elif text or not calls:
         turn["content"] = text
     if calls:
-        if message.issuer != target.issuer:
+        if target.preset.foreign_call_fields and message.issuer != target.issuer:
             calls[0] = target.preset.foreign_call_fields | calls[0]
         turn["tool_calls"] = calls
-        for name, value in target.preset.tool_turn_fields.items():
-            turn.setdefault(name, value)
+        if usual := target.preset.tool_turn_fields:
+            turn |= {name: value for name, value in usual.items() if name not in turn}
     return turn
 
 

@@ -1,7 +1,5 @@
 """/v1/embeddings."""
 
-import struct
-from base64 import b64encode
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -31,12 +29,10 @@ class AskedEmbeddings(msgspec.Struct):
                 raise Refusal(
                     400, "input: only OpenAI's API takes tokens. Send this model text.", param="input"
                 )
-        return EmbeddingRequest(texts, self.dimensions)
+        return EmbeddingRequest(texts, self.dimensions, self.encoding_format == "base64")
 
     def whole(self, result: Embeddings) -> bytes:
-        vectors: list[Any] = result.vectors
-        if self.encoding_format == "base64":
-            vectors = [b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode() for vector in vectors]
+        vectors: list[Any] = result.packed or result.vectors
         data = [
             {"object": "embedding", "index": index, "embedding": each} for index, each in enumerate(vectors)
         ]
