@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PEERS := benchmarks/.peers
 MODEL_FILES := config.json,generation_config.json,tokenizer.json,tokenizer_config.json,special_tokens_map.json,model.safetensors
 
-.PHONY: run test test-postgres test-install test-real test-frameworks test-workers crash-campaign lint docs bench
+.PHONY: run test test-postgres test-install test-real test-frameworks test-workers crash-campaign lint docs screenshot bench
 
 run: .venv/.installed  ## Serve the quickstart route.
 	@test -n "$$LLM_ENDPOINT" || echo "Answers come from the built-in simulator. Set LLM_ENDPOINT for a real model."
@@ -55,6 +55,9 @@ lint: .venv/.installed-dev
 
 docs: .venv/.installed
 	$(BIN)/python docs/generate.py
+
+screenshot: .venv/.installed-dev  ## Needs chromium, and takes ten minutes.
+	$(BIN)/python -m docs.screenshot
 
 bench: .venv/.installed-dev $(PEERS)/libraries/.installed $(PEERS)/litellm/.installed  ## All, or ROWS=gateway.
 	$(BIN)/python -m benchmarks $(ROWS)

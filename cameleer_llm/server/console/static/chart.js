@@ -35,9 +35,15 @@ function stacked(series, points) {
 const bars = (spans, y) =>
   spans.map(([foot, head], x) => (foot === head ? "" : `M${x + 0.12} ${y(foot)}h.76V${y(head)}h-.76z`)).join("");
 
-// A point with no neighbour is still drawn, as a dot: the line has round ends.
-const line = (spans, y) =>
-  spans.map(([value], x) => (value == null ? "" : `${spans[x - 1]?.[0] == null ? "M" : "L"}${x + 0.5} ${y(value)}h0`)).join("");
+function line(spans, y) {
+  const has = (x) => spans[x]?.[0] != null;
+  const piece = ([value], x) => {
+    if (!has(x)) return "";
+    if (!has(x - 1) && !has(x + 1)) return `M${x + 0.12} ${y(value)}h.76`; // A lone point is a dash.
+    return `${has(x - 1) ? "L" : "M"}${x + 0.5} ${y(value)}`;
+  };
+  return spans.map(piece).join("");
+}
 
 /** `page.state.cursor` is the start of the point that is pointed at, in all of a page's charts at once. */
 export function chart(page, data, { title, note, series, format, asLines, least, nothing }) {

@@ -18,7 +18,7 @@ const CHARTS = [
     title: "Saved",
     format: money,
     least: 1e-6,
-    nothing: "No answer or prompt was reused",
+    nothing: "Nothing was saved",
     series: [
       line("Cache", "green", "saved_by_cache"),
       line("Coalescing", "blue", "saved_by_coalescing"),
@@ -92,6 +92,10 @@ function noCalls() {
   );
 }
 
+/** Sums of money are all zero with no price list, which is not the same as spending and saving nothing. */
+const withPriceNote = (each, total) =>
+  each.format === money && total.unpriced && !total.cost ? { ...each, nothing: "These models have no known price" } : each;
+
 export function overview(page, data) {
   const { model, range } = page.query;
   const { total, waiting } = data;
@@ -100,7 +104,7 @@ export function overview(page, data) {
     heading(model ? text(model) : "Overview", rangeChoices(page)),
     model && h("p", h("a", { href: address("overview", { range }) }, "← All models")),
     waiting > 0 && h("a.notice", { href: "#inbox" }, `${plural(waiting, "call")} waiting for you`, h("span", "Open the inbox →")),
-    isQuiet ? noCalls() : [tiles(total, model), h("div.charts", CHARTS.map((each) => chart(page, data, each)))],
+    isQuiet ? noCalls() : [tiles(total, model), h("div.charts", CHARTS.map((each) => chart(page, data, withPriceNote(each, total))))],
     !model && data.models.length > 0 && [
       h("header.heading", h("h2", "Providers"), h("a", { href: address("providers", { range }) }, "See all")),
       modelTable(page, data),

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 
 const MAX_MARKS = 2000;
-const UNSEEN = String.raw`(?![ \n])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]`;
+const UNSEEN = String.raw`(?![ \t\n])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]`;
 // A right-to-left letter turns round the numbers near it, unless its run is set apart.
 const LETTER = String.raw`[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]`;
 const RIGHT_TO_LEFT = `(?!${UNSEEN})${LETTER}`;
@@ -23,12 +23,13 @@ export function text(written) {
     end = index + found.length;
   }
   const rest = written.slice(end).replace(ANY_UNSEEN, (char) => `[${codeOf(char)}]`);
-  return h("span.written", pieces, rest);
+  // Past the bound, the rest is forced into the order in which it is stored.
+  return h("span.written", pieces, pieces.length < 2 * MAX_MARKS ? rest : h("bdo", { dir: "ltr" }, rest));
 }
 
-/** For reading and not for deciding on, so tabs, line ends and the joiners in emoji are left to do their work. */
+/** For reading and not for deciding on, so line ends and the joiners in emoji are left to do their work. */
 export function prose(written) {
-  const plain = written.replaceAll("\r\n", "\n").replaceAll("\t", "    ").replaceAll("\u00a0", " ");
+  const plain = written.replaceAll("\r\n", "\n").replaceAll("\u00a0", " ");
   return h("div.prose", text(plain.replace(/(?<=\p{Extended_Pictographic}\ufe0f?)[\ufe0f\u200d]/gu, "")));
 }
 
