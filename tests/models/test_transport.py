@@ -9,6 +9,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
@@ -106,6 +107,14 @@ async def test_a_slow_reader_is_not_silence(sim, model):
         first = await anext(stream.text())
         await asyncio.sleep(0.6)
         assert first + "".join([text async for text in stream.text()]) == "One two three"
+
+
+async def test_a_process_that_was_held_up_reads_the_answer_that_came_meanwhile(sim, model):
+    sim.script(Answer("Paid for", delay=0.1))
+    asking = asyncio.create_task(model(read_timeout=0.5).complete("Hi"))
+    await until(lambda: sim.count)
+    time.sleep(1.2)
+    assert (await asking).text == "Paid for"
 
 
 async def test_a_timeout_is_retried(sim, model):

@@ -6,6 +6,8 @@ from types import TracebackType
 
 from cameleer_llm.core.errors import ModelError
 
+MAX_CATCH_UP_SECONDS = 1.0
+
 
 class Watchdog:
     """Wrap each wait for the provider in `with watchdog:`. Time spent outside it is not silence.
@@ -59,10 +61,14 @@ class Watchdog:
     def stop(self) -> None:
         self._timer.cancel()
 
-    def _check(self) -> None:
+    def _check(self, may_be_late: bool = True) -> None:
         now = monotonic()
         silent_at = (self._since if self._waiter else now) + self._idle
-        if now >= self._deadline:
+        overdue = now - min(silent_at, self._deadline)
+        if overdue > 0 and may_be_late:
+            # If this process was held up, an answer that is already paid for may lie unread.
+            self._timer = self._loop.call_later(min(overdue, MAX_CATCH_UP_SECONDS), self._check, False)
+        elif now >= self._deadline:
             self._expired = f"The call took longer than requestTimeout, {self._total:g} s."
         elif now >= silent_at:
             self._expired = f"The provider was silent for longer than readTimeout, {self._idle:g} s."
