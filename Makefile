@@ -1,11 +1,12 @@
 PYTHON ?= python3
 PORT ?= 8080
+SEED ?= 1
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PEERS := benchmarks/.peers
 MODEL_FILES := config.json,generation_config.json,tokenizer.json,tokenizer_config.json,special_tokens_map.json,model.safetensors
 
-.PHONY: run test test-postgres test-install test-real test-frameworks test-workers crash-campaign lint docs screenshot bench
+.PHONY: run test test-postgres test-install test-real test-frameworks test-workers crash-campaign fault-campaign soak lint docs screenshot bench
 
 run: .venv/.installed  ## Serve the quickstart route.
 	@test -n "$$LLM_ENDPOINT" || echo "Answers come from the built-in simulator. Set LLM_ENDPOINT for a real model."
@@ -39,6 +40,15 @@ test-postgres: .venv/.installed-dev  ## The agent, saga, server and budget tests
 
 crash-campaign: .venv/.installed-dev  ## 1,000 kills for each kind of tool.
 	CAMELEER_KILLS=1000 $(BIN)/pytest -q -s tests/agent/test_crashes.py
+
+fault-campaign: .venv/.installed-dev  ## Three nodes under load and faults, after a control that must fail.
+	$(BIN)/python -m tests.faults.campaign unshared --seconds 10
+	$(BIN)/python -m tests.faults.campaign postgresql --seed $(SEED)
+	$(BIN)/python -m tests.faults.campaign sqlite --seed $(SEED)
+
+soak: .venv/.installed-dev  ## 200,000 mixed requests, after a control that must be seen to leak.
+	$(BIN)/python -m tests.faults.soak --requests 1000 --leak
+	$(BIN)/python -m tests.faults.soak --seed $(SEED)
 
 .real/.installed:
 	micromamba create --quiet --yes --prefix ./.real/llama --channel conda-forge 'llama.cpp=*=cpu*'
