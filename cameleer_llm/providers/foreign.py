@@ -1,7 +1,9 @@
 """Fits a gateway client's request to a provider of another format, and notes what it goes without."""
 
+import hashlib
 import re
 from collections.abc import Container
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -32,14 +34,24 @@ def translated(
                 settings.setdefault("reasoning_effort", effort_for(value))
             else:
                 native.drop(name)
-    if any(message.issuer and message.issuer not in issuers for message in request.messages):
-        native.drop("reasoning")
+    messages = request.messages
+    if signers := {message.issuer for message in messages if message.issuer}:
+        own = veiled(target.issuer)
+        messages = [replace(each, issuer=target.issuer) if each.issuer == own else each for each in messages]
+        if any(signer != own and signer not in issuers for signer in signers):
+            native.drop("reasoning")
     if not _takes_cache_markers(target) and (
         any(tool.cache_control for tool in request.tools)
         or any(part.cache_control for message in request.messages for part in message.parts)
     ):
         native.drop("cache_control")
-    return replace(request, settings=settings)
+    return replace(request, messages=messages, settings=settings)
+
+
+@lru_cache(maxsize=256)
+def veiled(issuer: str) -> str:
+    """An issuer as a client gets it. It may name a host, which is not the client's business."""
+    return hashlib.sha256(issuer.encode(errors="replace")).hexdigest()[:16]
 
 
 def without_refused_hints(native: NativeRequest, request: Request, refusal: ModelError) -> Request | None:

@@ -63,7 +63,9 @@ def create_app(runtime: Runtime) -> ASGIApp:
     )
     gate = Gate(rest, keyring, engine.shared(Hosting).books, is_public)
     # Outside Starlette, whose middleware would handle every chunk.
-    return tracing_requests(Gateway(gate, engine, catalog, {route.path for route in routes}))
+    gateway = Gateway(gate, engine, catalog, {route.path for route in routes})
+    rest.router.default = gateway.unrouted
+    return tracing_requests(gateway)
 
 
 async def _health(request: Request) -> Response:

@@ -229,3 +229,20 @@ async def test_a_vendor_that_takes_one_system_message_gets_one(sim):
     async with gateway(m=f"llm:chat-completion?provider=vllm&model=m&baseUrl={sim.url}/v1") as served:
         await served.post("chat", messages=said)
     assert sim.requests[0].body["messages"] == [{"role": "system", "content": "Be brief.\n\nBe kind."}, *HI]
+
+
+@pytest.mark.parametrize("form", ["chat", "messages"])
+async def test_one_model_is_described_and_other_paths_are_refused_in_the_clients_format(sim, form):
+    route = {"from": {"uri": "rest:get:/v1/models/mine", "steps": [{"setBody": {"constant": "Mine"}}]}}
+    await asyncio.to_thread(Path("mine.yaml").write_text, json.dumps([route]))
+    async with gateway("mine.yaml", smart=sim.endpoint("gemini")) as served:
+        client = served.sdks[form].api._client
+        for name in ("smart", "simulator/demo"):
+            assert (await client.models.retrieve(name)).id == name
+        with pytest.raises(SDK_ERRORS, match="Did you mean 'smart'") as unknown:
+            await client.models.retrieve("smrt")
+        with pytest.raises(SDK_ERRORS, match=r"no GET /v1/files.*/v1/messages"):
+            await client.get(f"{served.url}/v1/files", cast_to=object)
+        assert await (await served.http.get("/v1/models/mine")).text() == "Mine"
+    assert unknown.value.status_code == 404
+    assert (unknown.value.response.json().get("type") == "error") == (form == "messages")

@@ -275,7 +275,7 @@ async def test_what_would_change_the_meaning_is_refused_by_name(sim):
         ("responses", {"tools": [{"type": "file_search"}]}, "tools[0]:"),
         ("messages", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "tools[0]:"),
         ("messages", {"mcp_servers": [{}]}, "mcp_servers:"),
-        ("messages", {"messages": []}, "There are no messages"),
+        ("messages", {"messages": []}, "messages:"),
         ("messages", {"model": 5}, "model:"),
     ]
     async with gateway(m=sim.endpoint("gemini")) as served:
@@ -365,9 +365,61 @@ async def test_codex_works_with_other_providers(sim, api):
         )
     assert events[-1]["type"] == "response.completed" and events[-1]["response"]["id"]
     assert (patch["type"], patch["input"]) == ("custom_tool_call", "*** Begin Patch")
+    assert all(len(call["call_id"]) <= 64 for call in (patch, find))
     assert (find["namespace"], find["name"]) == ("docs", "find")
     assert {"tools.web_search", "text.verbosity", "prompt_cache_key"} <= first.dropped
     assert b"Fixed." in second.raw and b"Hm." in sim.requests[1].raw
+
+
+async def test_tools_among_the_input_work_with_another_provider_and_then_with_openai(sim):
+    tools = [{"type": "namespace", "name": "functions", "tools": CODEX["tools"][:2]}]
+    history = [{"type": "additional_tools", "role": "developer", "tools": tools}, *CODEX["input"]]
+    calls = [("functions__apply_patch", {"input": "*** Begin Patch"}), ("functions__shell", {"city": "Oslo"})]
+    sim.script(Answer(reasoning="Hm.", tool_calls=calls), "Fixed.", "Fixed.")
+    async with gateway(m=sim.endpoint("anthropic"), own=sim.endpoint("openai-responses")) as served:
+        *_, patch, shell = output = json.loads((await served.post("responses", input=history)).raw)["output"]
+        history += output
+        history += [
+            {"type": f"{call['type']}_output", "call_id": call["call_id"], "output": "ok"}
+            for call in (patch, shell)
+        ]
+        later = [await served.post("responses", input=history, model=model) for model in ("m", "own")]
+    assert [tool["name"] for tool in sim.requests[0].body["tools"]] == [calls[1][0], calls[0][0]]
+    assert (patch["type"], patch["namespace"], patch["name"]) == (
+        "custom_tool_call",
+        "functions",
+        "apply_patch",
+    )
+    assert [(each.status, each.dropped) for each in later] == [(200, set()), (200, {"reasoning"})]
+    back = sim.requests[2]
+    assert back.body["input"][0] == history[0] and "tools" not in back.body and MARK.encode() not in back.raw
+    assert [(item["type"], item.get("name")) for item in back.body["input"][3:]] == [
+        (item["type"], item.get("name")) for item in history[4:]
+    ]
+
+
+@pytest.mark.parametrize("form", ["responses", "messages"])
+async def test_a_signature_from_a_sister_endpoint_is_left_out_once_it_is_refused(sim, form):
+    sim.script(Answer(reasoning="Hm.", tool_calls=CALL))
+    alone = sim.endpoint(OWN_API[form])
+    async with gateway(alone=alone, m=f"{alone}&fallbackModels=RAW({alone})") as served:
+        sdk = served.sdks[form]
+        turn = await sdk.ask("m", tools=sdk.tools)
+        history = json.dumps([*HI, *turn.echo, *sdk.results(turn)], default=lambda item: item.to_dict())
+        foreign = json.loads(re.sub(r'("signature"|"encrypted_content"): "', r'\1: "AAAA', history))
+        fields = {"input" if form == "responses" else "messages": foreign, "tools": sdk.tools}
+        assert (await served.post(form, model="alone", **fields)).status == 400
+        response = await served.post(form, **fields)
+    assert (response.status, response.dropped) == (200, {"reasoning"})
+    assert b"Sunny" in sim.requests[-1].raw and b"AAAA" not in sim.requests[-1].raw
+
+
+async def test_a_token_does_not_show_the_providers_address(sim):
+    sim.script(Answer(reasoning="Hm.", tool_calls=CALL))
+    async with gateway(m=sim.endpoint("anthropic")) as served:
+        turn = await served.sdks["chat"].ask("m", tools=served.sdks["chat"].tools)
+    token = base64.urlsafe_b64decode(turn.calls[0][0].partition(MARK)[2] + "==")
+    assert b"Hm." in token and b"127.0.0.1" not in token
 
 
 # Bad input

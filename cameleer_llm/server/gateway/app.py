@@ -6,6 +6,7 @@ from functools import partial
 from time import monotonic
 
 import msgspec
+from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from cameleer_llm.accounts.bounds import BYTES_IN_A_TYPICAL_TOKEN, bounds_of
@@ -20,6 +21,7 @@ from cameleer_llm.server.connections import WRITE_CHUNK
 from cameleer_llm.server.gateway.catalog import Catalog, Entry
 from cameleer_llm.server.gateway.clients import chat, messages, responses
 from cameleer_llm.server.gateway.clients.base import Asked, ClientFormat, Refusal
+from cameleer_llm.server.gateway.clients.carrier import without_refused_signatures
 from cameleer_llm.server.gateway.embeddings import read_embeddings
 from cameleer_llm.server.gateway.hangups import HangUps
 from cameleer_llm.server.gateway.metrics import Metrics
@@ -44,13 +46,13 @@ class Gateway:
         self._books, self._via = hosting.books, (b"via", hosting.via.encode())
         self._max_body = engine.properties.settings(ServerSettings).max_body_size
         self._metrics, self._hang_ups = engine.shared(Metrics), HangUps()
-        endpoints: dict[str, tuple[str, ClientFormat, Handler]] = {
+        endpoints: dict[str, tuple[str, ClientFormat | None, Handler]] = {
             "/chat/completions": ("POST", chat.FORMAT, partial(self._chat, chat.FORMAT)),
             "/responses": ("POST", responses.FORMAT, partial(self._chat, responses.FORMAT)),
             "/messages": ("POST", messages.FORMAT, partial(self._chat, messages.FORMAT)),
             "/messages/count_tokens": ("POST", messages.FORMAT, self._count_tokens),
             "/embeddings": ("POST", chat.FORMAT, self._embeddings),
-            "/models": ("GET", chat.FORMAT, self._models),
+            "/models": ("GET", None, self._models),
         }
         # LiteLLM's clients are often given a base URL without /v1.
         paths = {prefix + path: each for path, each in endpoints.items() for prefix in ("/v1", "")}
@@ -73,11 +75,7 @@ class Gateway:
         except Exception as failure:
             if visit.has_begun:
                 raise
-            refusal = refusal_for(failure, visit.id.decode())
-            body = providers_own_words(failure, refusal, client.api) or client.error(refusal)
-            await visit.reply(
-                refusal.status, body, [(k.encode(), v.encode()) for k, v in refusal.headers.items()]
-            )
+            await _refuse(visit, failure, client)
         finally:
             key = visit.caller.name if hasattr(visit, "caller") else ""
             log_request(scope, visit.status, monotonic() - began, key, visit.model)
@@ -87,6 +85,23 @@ class Gateway:
                     trouble = "refused" if visit.status < 500 else "unanswered"
                     self._books.totals_of(visit.caller.name, "").count(trouble)
         return None
+
+    async def unrouted(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """For a request that has been let in, and that no route takes."""
+        path = scope["path"]
+        if scope["type"] != "http" or not path.startswith(("/v1/", "/models/")):
+            raise HTTPException(404)
+        visit = Visit(scope, receive, send)
+        visit.caller = scope["user"]
+        before, _, name = path.partition("/models/")
+        try:
+            if before not in ("", "/v1") or scope["method"] != "GET":
+                served = ", ".join(each for each in self._paths if each.startswith("/v1/"))
+                raise Refusal(404, f"There is no {scope['method']} {path[:200]}. The gateway has {served}.")
+            self._entry(visit, name)
+        except Refusal as refusal:
+            return await _refuse(visit, refusal, None)
+        return await visit.reply(200, msgspec.json.encode(_described(name)), [])
 
     async def _within_limits(self, visit: Visit, handler: Handler) -> None:
         task = asyncio.current_task()
@@ -123,7 +138,14 @@ class Gateway:
         asked = client.read(body, visit.scope["headers"])
         request, entry = asked.request, self._entry(visit, asked.model)
         request.scope, request.allowed_models = visit.caller.name, visit.caller.grants.models
-        stream = await entry.chat.open(request)
+        try:
+            stream = await entry.chat.open(request)
+        except ModelError as error:
+            # With one endpoint, the gateway cannot have moved the conversation, so the refusal is the client's.
+            if not (entry.has_several and (unsigned := without_refused_signatures(request, error))):
+                raise
+            stream = await entry.chat.open(unsigned)
+            stream.came_after(error.attempts)
         if request.stream:
             await self._stream(visit, asked, stream)
         else:
@@ -167,8 +189,7 @@ class Gateway:
 
     async def _count_tokens(self, visit: Visit, body: bytes) -> None:
         """Anthropic's own count where it serves the model, and otherwise an estimate."""
-        fields = _with_any_limit(body)
-        asked = messages.FORMAT.read(msgspec.json.encode(fields), visit.scope["headers"])
+        asked = messages.FORMAT.read(body, visit.scope["headers"])
         pipelines = self._entry(visit, asked.model).first.pipelines
         try:
             if pipelines and (counted := await pipelines[0].count_tokens(asked.request)) is not None:
@@ -186,14 +207,7 @@ class Gateway:
         grants = visit.caller.grants
         names = [*filter(grants.may_use, self._catalog.named)]
         names += [name for name in grants.models if "/" in name and "*" not in name and name not in names]
-        common = {
-            "object": "model",
-            "type": "model",
-            "owned_by": "cameleer",
-            "created": 0,
-            "created_at": "1970-01-01T00:00:00Z",
-        }
-        listing = {"object": "list", "data": [{"id": name, "display_name": name, **common} for name in names]}
+        listing = {"object": "list", "data": [*map(_described, names)]}
         ends = {
             "has_more": False,
             "first_id": next(iter(names), None),
@@ -208,9 +222,14 @@ class Gateway:
         await visit.reply(200, text, [], content_type.encode())
 
 
-def _with_any_limit(body: bytes) -> dict[str, object]:
-    """A count has no max_tokens, which a message must have."""
-    try:
-        return {"max_tokens": 1, **msgspec.json.decode(body, type=dict[str, msgspec.Raw])}
-    except (ValueError, RecursionError) as error:
-        raise Refusal(400, f"The body is not a JSON object: {error}.") from None
+def _described(name: str) -> dict[str, object]:
+    """A model, as both SDKs read it."""
+    openai = {"id": name, "object": "model", "owned_by": "cameleer", "created": 0}
+    return openai | {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+
+
+async def _refuse(visit: Visit, failure: Exception, client: ClientFormat | None) -> None:
+    client = client or (messages.FORMAT if visit.header(b"anthropic-version") else chat.FORMAT)
+    refusal = refusal_for(failure, visit.id.decode())
+    body = providers_own_words(failure, refusal, client.api) or client.error(refusal)
+    await visit.reply(refusal.status, body, [(k.encode(), v.encode()) for k, v in refusal.headers.items()])

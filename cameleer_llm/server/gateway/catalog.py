@@ -20,7 +20,7 @@ from cameleer_llm.policies.balance import Balance
 from cameleer_llm.policies.fallback import Fallback
 from cameleer_llm.policies.retry import Retry
 from cameleer_llm.providers.presets import Presets
-from cameleer_llm.providers.target import OPERATIONS, Target, as_uri, read_endpoint
+from cameleer_llm.providers.target import OPERATIONS, Endpoint, Target, as_uri, read_endpoint
 from cameleer_llm.runtime import Runtime
 from cameleer_llm.server.gateway.clients.base import Refusal
 from cameleer_llm.server.gateway.route_model import RouteModel
@@ -59,6 +59,7 @@ class Entry:
     def __init__(self, chain: dict[str, Served]) -> None:
         self._chain = chain
         self.first = next(iter(chain.values()))
+        self.has_several = len(chain) > 1 or sum(len(each.targets) for each in self.first.pipelines) > 1
         self.has_route = any(served.route for served in chain.values())
 
     @cached_property
@@ -100,7 +101,7 @@ class Catalog:
         if short is None or short[1] not in self._providers:
             raise LookupError(name)
         try:
-            entry = self._by_clients[name] = Entry({name: Served([self._pipeline(name, {})])})
+            entry = self._by_clients[name] = Entry({name: Served([self._pipeline(read_endpoint(name))])})
         except ConfigError as error:
             raise Refusal(
                 404, f"The gateway is not set up for {short[1]}. {error}", code="model_not_found"
@@ -145,13 +146,14 @@ class Catalog:
     def _build(self, names: list[str], alias: str) -> Served:
         if len(names) == 1 and ":" in names[0] and parse_uri(as_uri(names[0])).scheme not in OPERATIONS:
             return Served([], RouteModel(alias, self._runtime, names[0]))
-        if len(names) == 1:
-            return Served([self._pipeline(names[0], {})])
-        retries = read_endpoint(names[0]).options.get("max_retries", 2)
-        return Served([self._pipeline(name, {"max_retries": 0}) for name in names], retries=retries)
+        endpoints = [read_endpoint(name) for name in names]
+        if len(endpoints) == 1:
+            return Served([self._pipeline(endpoints[0])])
+        once = [self._pipeline(endpoint.under({"max_retries": 0})) for endpoint in endpoints]
+        return Served(once, retries=endpoints[0].options.get("max_retries", 2))
 
-    def _pipeline(self, name: str, options: dict[str, object]) -> Pipeline:
-        return Pipeline(read_endpoint(name).under(options), self._config, self._host)
+    def _pipeline(self, endpoint: Endpoint) -> Pipeline:
+        return Pipeline(endpoint, self._config, self._host)
 
     def check_keys(self) -> None:
         for served in self._served.values():

@@ -5,6 +5,7 @@ neither compressed nor trusted. Reading one costs time in proportion to its leng
 in the history only what its client could have sent to that provider anyway.
 """
 
+import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Sequence
 from zlib import crc32
@@ -12,13 +13,17 @@ from zlib import crc32
 import msgspec
 from msgspec.structs import replace
 
+from cameleer_llm.core.errors import ModelError
 from cameleer_llm.core.messages import Json, Message, Part, Reasoning, Text, ToolCall, ToolResult, Unknown
+from cameleer_llm.core.request import NativeRequest, Request
+from cameleer_llm.providers.foreign import veiled
 
 MARK = "__cml1_"
 """Starts a token. Alone, it marks reasoning that is for show, and that no provider would take back."""
 CARRIED = "carried"
 """An issuer that no provider is, so that a history with a token in it never passes through."""
 
+_BAD_SIGNATURE = re.compile(r"invalid .?signature|encrypted.content", re.IGNORECASE)
 _ROUTINE = {"type", "id", "status"}
 
 
@@ -60,7 +65,7 @@ def pack(message: Message) -> str:
             slots.append(_Hidden("" if part.opaque else part.text, part.opaque))
         elif isinstance(part, Unknown):
             slots.append(_Hidden(None, part.opaque))
-    outline = _Outline(message.issuer, crc32(message.text.encode()), slots)
+    outline = _Outline(veiled(message.issuer), crc32(message.text.encode()), slots)
     return MARK + urlsafe_b64encode(msgspec.json.encode(outline)).rstrip(b"=").decode()
 
 
@@ -113,3 +118,26 @@ def unpack(token: str, echoed: Sequence[Part]) -> Message:
         parts.insert(first_call, Text(text[start:], cache_control=marker))
     parts += [call for call in calls if call.id in waiting]
     return Message("assistant", tuple(parts), outline.issuer)
+
+
+def without_refused_signatures(native: NativeRequest, refusal: ModelError) -> NativeRequest | None:
+    """What to try next. A signature that passed through has no token, so only a refusal shows it to be another's."""
+    if refusal.kind != "invalid_request" or not _BAD_SIGNATURE.search(refusal.message):
+        return None
+
+    def conversation() -> Request:
+        native.drop("reasoning")
+        signed = (native.conversation or native.translate)()
+        return replace(signed, messages=[_unsigned(message) for message in signed.messages])
+
+    return replace(native, issuers=(CARRIED,), conversation=conversation)
+
+
+def _unsigned(message: Message) -> Message:
+    parts = (part for part in message.parts if not isinstance(part, Reasoning))
+    return replace(
+        message,
+        parts=tuple(
+            replace(part, opaque=None) if isinstance(part, Text | ToolCall) else part for part in parts
+        ),
+    )

@@ -26,6 +26,7 @@ class Translation(ABC):
     """Reads a body by taking its fields out one by one, so that what is left over is known."""
 
     api: ClassVar[str]
+    history: ClassVar[str] = "messages"
     options: ClassVar[Mapping[str, str]]
     """Fields that are a call option by another name."""
     essential: ClassVar[Container[str]]
@@ -42,6 +43,10 @@ class Translation(ABC):
 
     @abstractmethod
     def messages(self, body: Json) -> list[Message]: ...
+
+    def own_messages(self, body: Json) -> list[Message]:
+        """For a provider of this same format, which can take back more than others can."""
+        return self.messages(body)
 
     @abstractmethod
     def functions(self, tool: Json) -> list[ToolSpec] | None:
@@ -61,7 +66,7 @@ class Translation(ABC):
         body = self._body()
         # The client's own cache markers are then the only ones, as when its bytes pass through.
         settings = {"prompt_caching": "off", "store": True}
-        return Request(self.messages(body), self._tools(body)[0], settings=settings, stream=self._stream)
+        return Request(self.own_messages(body), self._tools(body)[0], settings=settings, stream=self._stream)
 
     def _translate(self) -> Request:
         body = self._body()
@@ -82,7 +87,7 @@ class Translation(ABC):
             if value not in ([], {}):
                 self.drop(name)
         if not request.messages:
-            raise invalid_request("There are no messages to send.")
+            raise invalid_request(f"{self.history}: there are no messages to send.")
         return request
 
     def _body(self) -> Json:

@@ -1,3 +1,4 @@
+import re
 import time
 from collections.abc import Mapping
 from functools import cached_property
@@ -10,7 +11,7 @@ from cameleer_llm.core.usage import Usage
 from cameleer_llm.providers.codec import decode_json
 from cameleer_llm.providers.upstream import MALFORMED
 from cameleer_llm.server.gateway.clients.carrier import MARK, pack
-from cameleer_llm.server.gateway.clients.responses.tools import as_item, flat_name, members
+from cameleer_llm.server.gateway.clients.responses.tools import all_tools, as_item, flat_name, members
 from cameleer_llm.server.gateway.clients.writing import new_id
 
 # Settings that a response repeats, and their values when the request left them out.
@@ -43,9 +44,9 @@ class Response:
 
     def whole(self, reply: Reply) -> Json:
         output = []
-        calls = self.calls(reply)
-        if reasoning := reply.reasoning:
-            output.append(reasoning_item(reasoning, "" if calls else pack(reply.message)))
+        calls, token = self.calls(reply)
+        if (reasoning := reply.reasoning) or (token and calls):
+            output.append(reasoning_item(reasoning or "", token))
         if text := reply.text:
             output.append(message_item(text))
         return self.ended(reply, output + calls)
@@ -58,19 +59,30 @@ class Response:
             ending |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
         return self.begun | ending
 
-    def calls(self, reply: Reply) -> list[Json]:
+    def calls(self, reply: Reply) -> tuple[list[Json], str]:
+        """And the token, unless the first call's id holds it.
+
+        Some frameworks send reasoning items back only to the models that they know by name. Codex, which is
+        known by its kinds of tool, always does, and refuses an id of more than 256 bytes.
+        """
         calls = [as_item(call, self._tools.get(call.name, {})) for call in reply.tool_calls]
-        if calls:  # Some frameworks send reasoning items back only to the models that they know by name.
-            calls[0]["call_id"] += pack(reply.message)
-        return calls
+        token = pack(reply.message)
+        if calls and not any(
+            tool["type"] == "custom" or "namespace" in tool for tool in self._tools.values()
+        ):
+            calls[0]["call_id"] += token
+            return calls, ""
+        return calls, token
 
     @cached_property
     def _tools(self) -> dict[str, Json]:
         """Read here, since a reply from the cache comes without its request having been translated."""
+        fields = self._fields
+        names = ("tools", "input") if re.search(b"additional_tools", fields.get("input", b"")) else ("tools",)
         try:
-            listed = decode_json(self._fields["tools"])
+            listed = all_tools({name: decode_json(fields[name]) for name in names if name in fields})
             return {flat_name(member): member for tool in listed for member in members(tool)}
-        except MALFORMED:  # There are none.
+        except MALFORMED:
             return {}
 
 

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from itertools import groupby
 from typing import ClassVar
 
@@ -20,7 +21,7 @@ from cameleer_llm.providers.openai_chat.dicts import media_source
 from cameleer_llm.providers.openai_responses.reply import message_text
 from cameleer_llm.server.gateway.clients.carrier import MARK, unpack, without_tokens
 from cameleer_llm.server.gateway.clients.openai import read_tool_choice
-from cameleer_llm.server.gateway.clients.responses.tools import as_function, flat_name, members
+from cameleer_llm.server.gateway.clients.responses.tools import all_tools, as_function, flat_name, members
 from cameleer_llm.server.gateway.clients.translation import Translation, each, output_in, reading, tool_call
 
 _TOOL_FIELDS = ("type", "name", "description", "parameters", "strict", "format", "tools")
@@ -32,6 +33,7 @@ class _Token(Reasoning, frozen=True):
 
 class ResponsesTranslation(Translation):
     api = "openai-responses"
+    history = "input"
     options: ClassVar = {
         "max_output_tokens": "max_tokens",
         "temperature": "temperature",
@@ -48,12 +50,34 @@ class ResponsesTranslation(Translation):
     }
 
     def messages(self, body: Json) -> list[Message]:
+        messages = self._messages(body, _item)
+        with reading("tools"):
+            body["tools"] = all_tools(body)
+        body.pop("input", None)
+        return messages
+
+    def own_messages(self, body: Json) -> list[Message]:
+        return self._messages(body, self._own_item)
+
+    def _own_item(self, item: Json) -> Message | Part | None:
+        """Codex's kinds of tool stay as they were declared, and so must their calls."""
+        kind = item.get("type")
+        if kind == "additional_tools":
+            return Message("assistant", (Unknown(opaque=item),), self.api)
+        is_call = kind == "custom_tool_call" or (kind == "function_call" and item.get("namespace"))
+        if not is_call and kind != "custom_tool_call_output":
+            return _item(item)
+        part = Unknown(opaque=present(**item | {"id": None}))
+        return part if is_call else Message("assistant", (part,), self.api)
+
+    def _messages(self, body: Json, read_item: Callable[[Json], Message | Part | None]) -> list[Message]:
         with reading("instructions"):
             instructions = text_of(body.pop("instructions", ""))
         messages = [Message.system(instructions)] if instructions else []
-        if isinstance(items := body.pop("input", []), str):
+        if isinstance(items := body.get("input", []), str):
             return [*messages, Message.user(items)]
-        for is_input, run in groupby(each("input", items, _item), lambda read: isinstance(read, Message)):
+        said = (read for read in each("input", items, read_item) if read is not None)
+        for is_input, run in groupby(said, lambda read: isinstance(read, Message)):
             read = list(run)
             if is_input:
                 messages += [message for message in read if isinstance(message, Message)]
@@ -66,7 +90,11 @@ class ResponsesTranslation(Translation):
         tokens = [part.text for part in parts if isinstance(part, _Token) and part.text]
         parts, token = without_tokens([part for part in parts if not isinstance(part, _Token)])
         token = token or (tokens[-1] if tokens else "")
-        if any(isinstance(part, Reasoning | Unknown) for part in parts) and not token:
+        kept = [part.opaque or {} for part in parts if isinstance(part, Reasoning | Unknown)]
+        if token and any("call_id" in item for item in kept):
+            self.drop("reasoning")
+            token = ""
+        if kept and not token:
             return Message("assistant", tuple(parts), self.api)
         parts = [replace(part, opaque=None) for part in parts]
         return unpack(token, parts) if token else Message("assistant", tuple(parts))
@@ -91,7 +119,7 @@ class ResponsesTranslation(Translation):
             self.drop_others(text, ("format",), "text")
 
 
-def _item(item: Json) -> Message | Part:
+def _item(item: Json) -> Message | Part | None:
     """A message of the client's, or one part of the model's turn."""
     match kind := item.get("type") or "message":
         case "message" if item["role"] == "assistant":
@@ -110,6 +138,8 @@ def _item(item: Json) -> Message | Part:
         case "function_call_output" | "custom_tool_call_output":
             call_id = text_of(item["call_id"]).partition(MARK)[0]
             return Message("tool", (ToolResult(call_id, _content(item["output"])),))
+        case "additional_tools":
+            return None
         case "reasoning":
             signed = item.get("encrypted_content") or ""
             if signed.startswith(MARK) or MARK in (item.get("id") or ""):

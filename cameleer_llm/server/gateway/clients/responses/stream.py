@@ -48,7 +48,9 @@ class ResponsesWriter(StreamWriter):
         return start + self._extend(text)
 
     def closing(self, reply: Reply) -> bytes:
-        frames = [self._close(), *map(self._item, self._response.calls(reply))]
+        calls, token = self._response.calls(reply)
+        items = [reasoning_item("", token), *calls] if token and calls else calls
+        frames = [self._close(), *map(self._item, items)]
         return b"".join(frames) + self._ending(self._response.ended(reply, self._output))
 
     def replayed(self, reply: Reply) -> bytes:

@@ -33,6 +33,13 @@ def members(tool: Json) -> Iterator[Json]:
         yield tool
 
 
+def all_tools(body: Json) -> list[Json]:
+    """Also those among the input, which is where Codex declares them for recent models."""
+    items = given if isinstance(given := body.get("input"), list) else []
+    added = [tool for item in items if item.get("type") == "additional_tools" for tool in item["tools"]]
+    return [*(body.get("tools") or ()), *added]
+
+
 def as_function(tool: Json) -> ToolSpec:
     name, description = flat_name(tool), tool.get("description")
     if tool["type"] != "custom":
