@@ -99,6 +99,9 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
         future.add_done_callback(self.threads.discard)
         return future
 
+    async def shutdown_default_executor(self, timeout=None):
+        await super().shutdown_default_executor()  # In virtual time, a timeout would pass at once.
+
 
 def in_virtual_time(test):
     @functools.wraps(test)
