@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PEERS := benchmarks/.peers
 MODEL_FILES := config.json,generation_config.json,tokenizer.json,tokenizer_config.json,special_tokens_map.json,model.safetensors
 
-.PHONY: run test test-postgres test-install test-real test-frameworks test-workers crash-campaign fault-campaign soak lint docs screenshot bench
+.PHONY: run test test-postgres test-install test-real test-frameworks test-workers crash-campaign fault-campaign soak lint docs screenshot bench bench-docs
 
 run: .venv/.installed  ## Serve the quickstart route.
 	@test -n "$$LLM_ENDPOINT" || echo "Answers come from the built-in simulator. Set LLM_ENDPOINT for a real model."
@@ -69,8 +69,11 @@ docs: .venv/.installed
 screenshot: .venv/.installed-dev  ## Needs chromium, and takes ten minutes.
 	$(BIN)/python -m docs.screenshot
 
-bench: .venv/.installed-dev $(PEERS)/libraries/.installed $(PEERS)/litellm/.installed  ## All, or ROWS=gateway.
+bench: .venv/.installed-dev $(foreach name,libraries litellm http,$(PEERS)/$(name)/.installed)  ## Or ROWS=gateway.
 	$(BIN)/python -m benchmarks $(ROWS)
+
+bench-docs: .venv/.installed-dev  ## Write the latest results into the docs.
+	$(BIN)/python -m benchmarks --publish
 
 # uv, because pip cannot override a package's pins.
 $(PEERS)/%/.installed: benchmarks/peers/%.txt benchmarks/peers/overrides.txt | $(BIN)/python

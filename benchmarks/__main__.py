@@ -17,7 +17,20 @@ from benchmarks import report
 from benchmarks.processes import CORES, LOAD_CORE, ROOT
 from benchmarks.publish import PUBLISHED, publish
 
-SECTIONS = ["calls", "agents", "routes", "gateway", "hits", "prompts", "claim", "formats", "pairs", "paths"]
+SECTIONS = [
+    "calls",
+    "agents",
+    "routes",
+    "gateway",
+    "hits",
+    "prompts",
+    "claim",
+    "formats",
+    "pairs",
+    "paths",
+    "console",
+    "http",
+]
 LATEST = ROOT / "benchmarks/.results.json"
 ISOLATED = "BENCHMARKS_ISOLATED"
 
