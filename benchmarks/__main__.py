@@ -8,6 +8,7 @@ import os
 import platform
 import re
 import resource
+import signal
 import subprocess
 import sys
 import time
@@ -83,9 +84,10 @@ def main() -> None:
         return
     if ISOLATED not in os.environ:
         isolate()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped too.
     os.sched_setaffinity(0, [LOAD_CORE])
     resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
-    results, setting = {}, where_and_when()
+    results, setting = {}, where_and_when() | {"rounds": str(arguments.rounds)}
     for name, row in chosen.items():
         began = time.monotonic()
         result = row.run(arguments.rounds, arguments.without)

@@ -68,11 +68,14 @@ def grid(results: dict, names: list[str]) -> str:
 def summary(results: dict) -> str:
     runs = list(results.values())
     verdicts = [target["met"] is True for run in runs for target in run["targets"]]
-    machines, commits = (" and ".join(sorted({run[key] for run in runs})) for key in ("machine", "commit"))
+    machine, commit, rounds = (
+        " and ".join(sorted({run[key] for run in runs})) for key in ("machine", "commit", "rounds")
+    )
+    minutes, load = sum(run["seconds"] for run in runs) / 60, statistics.median(run["load"] for run in runs)
     return (
-        f"Measured at commit {commits}, on {machines}, in {sum(run['seconds'] for run in runs) / 60:.0f} minutes.\n"
-        f"The load average was {statistics.median(run['load'] for run in runs):.1f}; "
-        f"the harness alone causes up to 2. {sum(verdicts)} of {len(verdicts)} targets are met.\n"
+        f"{sum(verdicts)} of {len(verdicts)} targets are met. Measured at {commit}, on {machine},\n"
+        f"with `--rounds` {rounds}, in {minutes:.0f} minutes. "
+        f"The load average was {load:.1f}, of which the harness causes up to 2.\n"
     )
 
 
