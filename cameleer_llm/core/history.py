@@ -20,6 +20,7 @@ def adapt_history(
     # For each id as it was written, what its calls are now called. Results pair up with them in order.
     unanswered: dict[str, list[str]] = {}
     taken: set[str] = set()
+    renamed: dict[int, Part] = {}
 
     for message in messages:
         if message.role == "assistant":
@@ -37,19 +38,21 @@ def adapt_history(
                     taken.add(new_id)
                     unanswered.setdefault(call.id, []).append(new_id)
                     if new_id != call.id:
-                        message = _with_part(message, position, replace(call, id=new_id))
+                        renamed[position] = replace(call, id=new_id)
         elif message.role == "tool":
             for position, result in enumerate(message.parts):
                 if type(result) is ToolResult and (new_ids := unanswered.get(result.call_id)):
                     new_id = new_ids.pop(0)
                     if new_id != result.call_id:
-                        message = _with_part(message, position, replace(result, call_id=new_id))
+                        renamed[position] = replace(result, call_id=new_id)
+        if renamed:
+            message, renamed = _with_parts(message, renamed), {}
         adapted.append(message)
     return adapted
 
 
-def _with_part(message: Message, position: int, part: Part) -> Message:
-    return replace(message, parts=(*message.parts[:position], part, *message.parts[position + 1 :]))
+def _with_parts(message: Message, changed: dict[int, Part]) -> Message:
+    return replace(message, parts=tuple([changed.get(n, part) for n, part in enumerate(message.parts)]))
 
 
 def _portable(parts: Sequence[Part]) -> Iterator[Part]:
@@ -77,14 +80,15 @@ def lift_result_media(messages: Sequence[Message]) -> list[Message]:
 
 
 def _without_media(message: Message, media: list[Part]) -> Message:
+    changed: dict[int, Part] = {}
     for position, result in enumerate(message.parts):
         if type(result) is not ToolResult or (len(result.content) == 1 and type(result.content[0]) is Text):
             continue
         if attached := [part for part in result.content if isinstance(part, Image | Document)]:
             media += [Text(f"From tool call {result.call_id}:"), *attached]
             text = result.text or "The result is attached in the next message."
-            message = _with_part(message, position, replace(result, content=(Text(text),)))
-    return message
+            changed[position] = replace(result, content=(Text(text),))
+    return _with_parts(message, changed) if changed else message
 
 
 def instructions_first(messages: Sequence[Message]) -> Sequence[Message]:

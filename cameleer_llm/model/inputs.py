@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from cameleer_llm.core.errors import invalid_request
-from cameleer_llm.core.messages import Content, Document, Image, Json, Message, Text, ToolResult
+from cameleer_llm.core.messages import Content, Json, Message, Text, ToolResult
 from cameleer_llm.core.model_options import CallOptions
 from cameleer_llm.core.options import read_options
 from cameleer_llm.core.output import Output, output_for
@@ -56,8 +56,11 @@ def read_conversation(conversation: Conversation) -> list[Message]:
     if isinstance(conversation, Message | dict | bytes) or not isinstance(conversation, Iterable):
         conversation = [conversation]
     messages: list[Message] = []
-    loose_parts = False
+    loose: list[Content] = []  # Text and media side by side are one user message.
     for position, turn in enumerate(conversation):
+        if loose and not isinstance(turn, Content):
+            messages.append(Message.user(*loose))
+            loose = []
         if isinstance(turn, dict):
             try:
                 messages.append(read_message(turn))
@@ -71,16 +74,13 @@ def read_conversation(conversation: Conversation) -> list[Message]:
             messages.append(turn)
         elif isinstance(turn, ToolResult):
             messages.append(Message("tool", (turn,)))
-        elif isinstance(turn, str | Text | Image | Document):
-            # Text and media side by side are one user message.
-            earlier: Any = messages.pop().parts if loose_parts else ()
-            messages.append(Message.user(*earlier, turn))
-            loose_parts = True
-            continue
+        elif isinstance(turn, Content):
+            loose.append(turn)
         else:
             hint = " Pass reply.message." if hasattr(turn, "message") else ""
             raise invalid_request(f"messages[{position}] is a {type(turn).__name__}, not a message.{hint}")
-        loose_parts = False
+    if loose:
+        messages.append(Message.user(*loose))
     if not messages:
         raise invalid_request("There are no messages to send.")
     return messages

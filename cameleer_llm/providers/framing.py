@@ -1,5 +1,6 @@
 """Cuts a byte stream into payloads, the same way wherever the network split it; and writes frames."""
 
+import re
 from codecs import BOM_UTF8
 
 import msgspec
@@ -7,6 +8,10 @@ import msgspec
 from cameleer_llm.core.messages import Json
 
 KEEP_ALIVE = b": keep-alive\n\n"
+
+_BLANK_LINE = re.compile(rb"\n\r?\n")
+# The second choice takes all that is left, so the search never starts again inside a line.
+_PLAIN_FRAME_OR_REST = re.compile(rb"(?:event: (?!\s*error).*\n)?data: (\{.*\})[ \r]*\n\r?\n|((?s:.+))")
 
 
 def data_frame(chunk: Json) -> bytes:
@@ -53,6 +58,17 @@ class ServerSentEvents(Lines):
         self._stray: list[bytes] = []
 
     def feed(self, data: bytes) -> list[bytes]:
+        """Nearly every frame is one line of JSON, and one search finds a whole run of those."""
+        finished: list[bytes] = []
+        if self._partial or self._data or self._is_error or self._stray:
+            end = blank.end() if (blank := _BLANK_LINE.search(data)) else len(data)
+            finished, data = self._line_by_line(data[:end]), data[end:]
+        found = _PLAIN_FRAME_OR_REST.split(data)
+        if data and (rest := found[-2]):
+            return finished + found[1:-3:3] + self._line_by_line(rest)
+        return finished + found[1::3]
+
+    def _line_by_line(self, data: bytes) -> list[bytes]:
         payloads: list[bytes] = []
         for line in self._lines(data):
             if line[:5] == b"data:":

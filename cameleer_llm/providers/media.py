@@ -11,9 +11,12 @@ from cameleer_llm.providers.target import Target
 def as_url(media: Image | Document) -> str | msgspec.Raw:
     if media.url:
         return media.url
-    # Two JSON strings, joined: it may be many megabytes, and would otherwise be copied three times more.
-    head, data = to_json(f"data:{media.media_type};base64,"), to_json(media.data or b"")
-    return msgspec.Raw(head[:-1] + memoryview(data)[1:])
+    # One JSON string written over the end of another: it may be many megabytes, and each copy counts.
+    url = bytearray(to_json(f"data:{media.media_type};base64"))
+    comma = len(url) - 1
+    msgspec.json.Encoder().encode_into(media.data or b"", url, comma)
+    url[comma] = ord(",")
+    return msgspec.Raw(url)
 
 
 def text_in(document: Document) -> str | None:

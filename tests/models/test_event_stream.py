@@ -14,8 +14,8 @@ SENT = _frame("event", "contentBlockDelta", {"delta": {"text": "读"}}) + _frame
 def test_frames_read_as_botocore_reads_them_wherever_they_are_split():
     theirs = EventStreamBuffer()
     theirs.add_data(SENT)
-    expected = [{frame.headers[":event-type"]: json.loads(frame.payload)} for frame in theirs]
-    assert len(expected) == 2
+    delta, stop = theirs
+    expected = [json.loads(delta.payload), {stop.headers[":event-type"]: json.loads(stop.payload)}]
     for size in range(1, len(SENT)):
         ours = EventStream()
         read = [each for at in range(0, len(SENT), size) for each in ours.feed(SENT[at : at + size])]

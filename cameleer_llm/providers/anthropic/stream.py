@@ -58,7 +58,8 @@ class MessagesStream(StreamDecoder):
                         self.events.append(ToolCallDelta(self._call_positions[index], text))
             case "citations_delta":
                 block = self._blocks[index]
-                block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+                block["citations"] = block.get("citations") or []
+                block["citations"].append(delta["citation"])
             case _:  # A signature, or a field of a kind of block that is newer than this code.
                 for name, value in delta.items():
                     if name != "type" and isinstance(value, str):

@@ -124,9 +124,20 @@ def _add_cache_points(tools: list[Json], system: list[Json], turns: list[Json], 
             blocks.insert(end, _cache_point(ttl))
 
 
+def _marker_on(part: Part) -> Json | None:
+    if part.cache_control or not isinstance(part, ToolResult):
+        return part.cache_control
+    return next((each.cache_control for each in part.content if each.cache_control), None)
+
+
+def _is_bare_document(blocks: list[Json]) -> bool:
+    return any("document" in block for block in blocks) and not any("text" in block for block in blocks)
+
+
 class _BlockWriter:
     def __init__(self, target: Target) -> None:
         self._target = target
+        self._caching = target.options.prompt_caching == "true"
         self._document_names: set[str] = set()
         self.wrote_tool_blocks = False
 
@@ -137,7 +148,7 @@ class _BlockWriter:
         for message in opened_by_user(messages if preset.rich_results else lift_result_media(messages)):
             if not (blocks := self.blocks(message.parts)):
                 continue
-            if any("document" in block for block in blocks) and not any("text" in block for block in blocks):
+            if self._document_names and _is_bare_document(blocks):
                 blocks.append({"text": "See the attached document."})
             if previous == "tool" and message.role == "user" and not preset.user_after_result:
                 turns.append({"role": "assistant", "content": [{"text": ACKNOWLEDGEMENT}]})
@@ -153,18 +164,14 @@ class _BlockWriter:
         for part in parts:
             if block := self._block(part):
                 blocks.append(block)
-                inside = part.content if isinstance(part, ToolResult) else ()
-                marker = next((each.cache_control for each in (part, *inside) if each.cache_control), None)
                 # Models without caching refuse a cache point, so even the user's wait for the option.
-                if marker and self._target.options.prompt_caching == "true" and "document" not in block:
+                if self._caching and (marker := _marker_on(part)) and "document" not in block:
                     blocks.append(_cache_point(marker.get("ttl")))
         return blocks
 
     def _block(self, part: Part) -> Json | None:
         if isinstance(part, Text):
-            return {"text": part.text} if part.text.strip() else None
-        if isinstance(part, Image | Document):
-            return self._media(part)
+            return {"text": part.text} if part.text and not part.text.isspace() else None
         if isinstance(part, ToolCall):
             self.wrote_tool_blocks = True
             return {"toolUse": {"toolUseId": part.id, "name": part.name, "input": part.arguments}}
@@ -174,7 +181,7 @@ class _BlockWriter:
             status = "error" if rich and part.is_error else None
             blocks = list(content) or [{"text": "(no output)"}]
             return {"toolResult": present(toolUseId=part.call_id, content=blocks, status=status)}
-        return part.opaque
+        return self._media(part) if isinstance(part, Image | Document) else part.opaque
 
     def _media(self, media: Image | Document) -> Json:
         if media.url and not (media.url.startswith("s3://") and media.media_type):

@@ -19,11 +19,9 @@ class ConverseStream(StreamDecoder):
         )
         self._call_positions: dict[int, int] = {}
 
-    def add(self, chunk: Json) -> None:
+    def _note(self, chunk: Json) -> None:
         ((kind, event),) = chunk.items()
-        if kind == "contentBlockDelta":
-            self._add_delta(event["contentBlockIndex"], event["delta"])
-        elif kind == "contentBlockStart":
+        if kind == "contentBlockStart":
             index = event["contentBlockIndex"]
             self._starts[index] = event["start"]
             if (use := event["start"].get("toolUse")) and is_ours_to_run(use):
@@ -32,7 +30,11 @@ class ConverseStream(StreamDecoder):
         elif kind in ("messageStop", "metadata"):
             self._head |= event
 
-    def _add_delta(self, index: int, delta: Json) -> None:
+    def add(self, chunk: Json) -> None:
+        if "delta" not in chunk and "contentBlockIndex" not in chunk:
+            self._note(chunk)
+            return
+        index, delta = chunk["contentBlockIndex"], chunk["delta"]
         fragments = self._fragments[index]
         if text := delta.get("text"):
             fragments["text"].append(text)

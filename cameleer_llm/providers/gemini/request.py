@@ -3,6 +3,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import groupby
+from operator import attrgetter
 from urllib.parse import quote
 
 import msgspec
@@ -116,35 +117,37 @@ def _in_dialect(schema: bytes) -> msgspec.Raw:
 def _contents(messages: Sequence[Message], target: Target) -> list[Json]:
     contents = []
     calls: list[ToolCall] = []
-    for role, run in groupby(messages, lambda message: message.role):
-        turn = list(run)
+    for role, turn in groupby(messages, attrgetter("role")):
         if role == "tool":
             results = [part for message in turn for part in message.parts if isinstance(part, ToolResult)]
             parts = _responses(results, calls)
         else:
-            parts = [encoded for message in turn for encoded in _parts(message, target)]
-            calls = [call for message in turn for call in message.tool_calls]
+            parts, calls = [], []
+            for message in turn:
+                _add_parts(message, target, parts, calls)
         if parts:
             contents.append({"role": "model" if role == "assistant" else "user", "parts": parts})
     return contents
 
 
-def _parts(message: Message, target: Target) -> list[Json]:
-    parts = []
+def _add_parts(message: Message, target: Target, parts: list[Json], calls: list[ToolCall]) -> None:
     needs_signature = message.issuer != target.issuer
     for part in message.parts:
-        encoded = dict(part.opaque or {})
-        if isinstance(part, Text) and (part.text or encoded):
-            encoded["text"] = part.text
+        encoded = dict(part.opaque) if part.opaque else {}
+        if isinstance(part, Text):
+            if part.text or encoded:
+                encoded["text"] = part.text
         elif isinstance(part, ToolCall):
+            calls.append(part)
             encoded["functionCall"] = {"name": part.name, "args": part.arguments, **_given_id(part)}
             if needs_signature:
                 encoded["thoughtSignature"], needs_signature = _NO_SIGNATURE, False
         elif isinstance(part, Image | Document):
             encoded |= _media(part)
-        if encoded and not _continuation_in(part):
+        elif _continuation_in(part):
+            continue
+        if encoded:
             parts.append(encoded)
-    return parts
 
 
 def _given_id(call: ToolCall) -> Json:

@@ -8,6 +8,10 @@ from cameleer_llm.providers.gemini.reply import OUR_CALL_ID, is_blocked, parts_o
 _ADDENDS = ("promptTokenCount", "toolUsePromptTokenCount", "candidatesTokenCount", "thoughtsTokenCount")
 
 
+def _adds_up(usage: Json) -> bool:
+    return usage.get("totalTokenCount") == sum(count(usage, name) for name in _ADDENDS)
+
+
 class GeminiStream(StreamDecoder):
     def __init__(self) -> None:
         super().__init__()
@@ -21,8 +25,8 @@ class GeminiStream(StreamDecoder):
         self._head |= chunk
         if usage := chunk.get("usageMetadata"):
             # Running totals. One that a later chunk leaves out stands, unless that chunk adds up without it.
-            if usage.get("totalTokenCount") == sum(count(usage, name) for name in _ADDENDS):
-                self._usage |= dict.fromkeys(_ADDENDS, 0)
+            if not usage.keys() >= self._usage.keys() and _adds_up(usage):
+                self._usage = {name: value for name, value in self._usage.items() if name not in _ADDENDS}
             self._usage |= usage
         for candidate in chunk.get("candidates") or ():
             if not candidate.get("index"):

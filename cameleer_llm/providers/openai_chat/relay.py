@@ -15,13 +15,22 @@ CHUNK = "chat.completion.chunk"
 _TEXT_FIELDS = ("content", "reasoning_content", "reasoning")
 
 
+class _Function(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    arguments: str
+
+
+class _Fragment(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    index: int
+    function: _Function
+
+
 class _Delta(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     content: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
     role: None = None
     refusal: None = None
-    tool_calls: None = None
+    tool_calls: tuple[_Fragment] | None = None
 
 
 class _Choice(msgspec.Struct, gc=False):
@@ -88,18 +97,33 @@ class ChatRelay(Relay):
         self._finishing: Json | None = None
         self._lists: Json = {}
         self._abridged = False
-        self._writing = "content"
+        self._writing: str | int = "content"
+        """The field, or the place of the call, that a skimmed frame may add to."""
 
     def skim(self, payload: bytes) -> str | None:
         delta = _decode_text(payload).choices[0].delta
+        if delta.tool_calls:
+            fragment, has_text = (
+                delta.tool_calls[0],
+                delta.content or delta.reasoning or delta.reasoning_content,
+            )
+            return fragment.function.arguments if fragment.index == self._writing and not has_text else None
         if self._writing == "content":
             return None if delta.reasoning_content or delta.reasoning else delta.content
         if self._writing == "reasoning":
             return None if delta.content or delta.reasoning_content else delta.reasoning
-        return None if delta.content or delta.reasoning else delta.reasoning_content
+        if self._writing == "reasoning_content":
+            return None if delta.content or delta.reasoning else delta.reasoning_content
+        return None
 
     def text_chunk(self, text: str) -> Json:
-        return {"choices": [{"delta": {self._writing: text}}]}
+        if isinstance(self._writing, str):
+            return {"choices": [{"delta": {self._writing: text}}]}
+        return {
+            "choices": [
+                {"delta": {"tool_calls": [{"index": self._writing, "function": {"arguments": text}}]}}
+            ]
+        }
 
     def forward(self, chunk: Json, payload: bytes) -> bytes:
         self._tracker.owners.clear()
@@ -153,6 +177,8 @@ class ChatRelay(Relay):
             arguments = msgspec.json.encode(arguments).decode()
         if arguments.strip() or "custom" in fragment:
             self._without_arguments.discard(call.position)
+        is_in_place = fragment.get("index") == call.position and call.position not in self._without_arguments
+        self._writing = call.position if is_in_place else "content"
         return fitted if "custom" in fragment else fitted | {"function": function | {"arguments": arguments}}
 
     def closing(self, reply: Reply) -> bytes:

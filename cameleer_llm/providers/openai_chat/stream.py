@@ -20,10 +20,10 @@ class StreamedCall:
     extra_content: Json | None = None
 
     def is_whole(self) -> bool:
-        return (
-            bool(self.arguments)
-            and parse_tool_call("", "", "".join(self.arguments)).invalid_arguments is None
-        )
+        # Its end is looked at first: a vendor that repeats the name would have each fragment parse them all.
+        if not self.arguments or self.arguments[-1].rstrip()[-1:] not in ("}", "l", ""):  # Or null.
+            return False
+        return parse_tool_call("", "", "".join(self.arguments)).invalid_arguments is None
 
 
 class ChatStream(StreamDecoder):
@@ -49,11 +49,15 @@ class ChatStream(StreamDecoder):
                 continue
             if delta := choice.get("delta"):
                 text = delta.get("content")
-                if len(delta) > 1 or not isinstance(text, str):
+                if isinstance(text, str) and len(delta) == 1:  # Nearly every chunk is this case, or the next.
+                    if text:
+                        self._text.append(text)
+                        self.events.append(TextDelta(text))
+                elif len(delta) == 1 and "tool_calls" in delta:
+                    for fragment in delta["tool_calls"] or ():
+                        self._add_call(fragment)
+                else:
                     self._add_delta(delta)
-                elif text:  # Nearly every chunk is this one case.
-                    self._text.append(text)
-                    self.events.append(TextDelta(text))
             if choice.get("finish_reason") or "error" in choice:
                 check_choice(choice)
                 self._finish = choice.get("finish_reason") or self._finish
@@ -117,6 +121,8 @@ class ChatStream(StreamDecoder):
     ) -> StreamedCall:
         """Vendors repeat an index across calls, repeat an id across calls, or leave either out."""
         call = self._by_index.get(index)
+        if call and not (given_id or name):
+            return call
         if given_id and call and call.given_id and call.given_id != given_id:
             call = self._by_id.get(given_id) or (None if name else call)
         elif (
