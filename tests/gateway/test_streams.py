@@ -29,6 +29,10 @@ def fragment(arguments, name=None, **fields):
     return chunk({"tool_calls": [fields | {"function": {"arguments": arguments, "name": name}}]})
 
 
+def more(arguments, index):
+    return [chunk({"tool_calls": [{"index": index, "function": {"arguments": each}}]}) for each in arguments]
+
+
 END = [chunk({}, "stop"), b"data: [DONE]\n\n"]
 A, B = '{"path":"a"}', '{"path":"b"}'
 BENT_CALLS = {
@@ -37,6 +41,18 @@ BENT_CALLS = {
     "neither": [fragment(A, "read"), fragment(B, "read"), *END],
     "no finish": [fragment(A, "read", index=1, id="x"), fragment(B, "read", index=2, id="y"), END[1]],
     "objects": [fragment({"path": path}, "read", index=n, id=path) for n, path in enumerate("ab")] + END,
+    "a character at a time": [
+        fragment("", "read", index=0, id="x"),
+        fragment("", "read", index=1, id="y"),
+        *(more(A[:5], 0) + more(B, 1) + more(A[5:], 0)),
+        *END,
+    ],
+    "places swapped": [
+        fragment("", "read", index=1, id="x"),
+        fragment("", "read", index=0, id="y"),
+        *(more(A[:5], 1) + more(B, 0) + more(A[5:], 1)),
+        *END,
+    ],
     "interleaved, with repeats": [
         fragment(A[:4], "read", index=0, id="x"),
         fragment(B[:4], "read", index=1, id="y"),

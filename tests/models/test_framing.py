@@ -2,7 +2,16 @@ from itertools import product
 
 from cameleer_llm.providers.framing import ServerSentEvents
 
-LINES = [b"", b'data: {"a":1} ', b"data:{", b"data: [DONE]", b"event: delta", b"event:  error", b": hi", b"{}"]
+LINES = [
+    b"",
+    b'data: {"a":1} ',
+    b"data:{",
+    b"data: [DONE]",
+    b"event: delta",
+    b"event:  error",
+    b": hi",
+    b"{}",
+]
 
 
 def payloads(pieces):

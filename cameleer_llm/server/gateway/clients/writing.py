@@ -56,6 +56,8 @@ class StreamWriter(ABC):
         return b"".join([self._write(event) for event in events])
 
     def _write(self, event: Event) -> bytes:
+        if self._wrote_text and type(event) is TextDelta:
+            return self.text(event.text)
         if isinstance(event, Frames):
             self.relayed |= bool(event.data)
             return event.data

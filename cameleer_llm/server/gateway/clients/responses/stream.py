@@ -1,3 +1,5 @@
+import msgspec
+
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.providers.framing import named_frame
@@ -31,6 +33,7 @@ class ResponsesWriter(StreamWriter):
         self._output: list[Json] = []
         self._open: Json = {}
         self._fragments: list[str] = []
+        self._around_delta = b"", b""
 
     def opening(self) -> bytes:
         return self._event("created", response=self._response.begun) + self.keep_alive()
@@ -74,7 +77,7 @@ class ResponsesWriter(StreamWriter):
 
     def _extend(self, text: str) -> bytes:
         self._fragments.append(text)
-        return self._delta(self._open, 0, text)
+        return self._delta(text)
 
     def _close(self) -> bytes:
         if not (item := self._open):
@@ -91,7 +94,7 @@ class ResponsesWriter(StreamWriter):
                 if "text" in part:
                     frames += (
                         self._part_added(item, n),
-                        self._delta(item, n, part["text"]),
+                        self._delta(part["text"]),
                         self._part_done(item, n),
                     )
         elif item["type"] in _CALLS:
@@ -116,13 +119,18 @@ class ResponsesWriter(StreamWriter):
         return self._event("output_item.done", output_index=len(self._output) - 1, item=item)
 
     def _part_added(self, item: Json, index: int) -> bytes:
-        field, name, _ = _PARTS[item["type"]]
-        return self._event(f"{name}.added", part=item[field][index] | {"text": ""}, **self._at(item, index))
+        field, name, text_name = _PARTS[item["type"]]
+        at = self._at(item, index)
+        # The part's deltas differ in two fields, so the rest of their frame is written once.
+        delta = {"type": f"response.{text_name}.delta", "sequence_number": 0, "logprobs": [], **at}
+        before, _, after = named_frame(delta).partition(b"0")
+        self._around_delta = before, after
+        return self._event(f"{name}.added", part=item[field][index] | {"text": ""}, **at)
 
-    def _delta(self, item: Json, index: int, text: str) -> bytes:
-        return self._event(
-            f"{_PARTS[item['type']][2]}.delta", delta=text, logprobs=[], **self._at(item, index)
-        )
+    def _delta(self, text: str) -> bytes:
+        before, after = self._around_delta
+        self._sent += 1
+        return b'%b%d,"delta":%b%b' % (before, self._sent - 1, msgspec.json.encode(text), after)
 
     def _part_done(self, item: Json, index: int) -> bytes:
         field, part_name, text_name = _PARTS[item["type"]]
