@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from cameleer_llm.engine.exchange import Unit
-from cameleer_llm.store import Store, Transaction, keys
+from cameleer_llm.store import Store, Transaction, keys, sagas
 from cameleer_llm.store.leases import Lease
 from cameleer_llm.store.sagas import OutsideKey
 
@@ -48,6 +48,13 @@ class StoredKeys:
     async def is_claimed(self, key: str) -> bool:
         return await self.store.run_unsynced(keys.is_claimed, keys.Key(self.name, key))
 
+    async def is_settled(self, key: str) -> bool:
+        """Whether it is taken by more than a lease, or a saga that may yet be undone."""
+        stored = keys.Key(self.name, key)
+        return await self.store.read(
+            lambda tx: keys.is_claimed(tx, stored, for_good=True) and not sagas.may_free(tx, stored)
+        )
+
 
 class StoredHold:
     def __init__(self, repository: StoredKeys, key: keys.Key, proof: float) -> None:
@@ -59,7 +66,7 @@ class StoredHold:
 
     def _renew(self, tx: Transaction, name: str, lease: Lease) -> None:
         if self._is_leased:
-            keys.extend(tx, self._key, self._proof, lease.seconds)
+            keys.extend(tx, self._key, self._proof, lease.seconds, is_leased=True)
 
     def keep_within(self, tx: Transaction) -> None:
         """For a transaction that the key must be kept together with."""

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.redis_link import RedisFailure, RedisLink, Script
-from cameleer_llm.store import LeaseLost, StoreError
+from cameleer_llm.store import LeaseLost, Store, StoreError, sagas
 from cameleer_llm.store.sagas import OutsideKey
 
 log = logging.getLogger("cameleer")
@@ -39,11 +39,13 @@ _TAKE = Script(_PRELUDE + "return not is_taken and write()")
 _RENEW = Script(_PRELUDE + "return holder == proof and ends ~= '0' and write()")
 _KEEP = Script(_PRELUDE + "return holder == proof and write()")
 _IS_TAKEN = Script(_PRELUDE + "return is_taken")
+_IS_KEPT = Script(_PRELUDE + "return ends == '0'")
 _RELEASE = Script(_PRELUDE + "return holder == proof and redis.call('DEL', key)")
 
 
 class RedisKeys:
-    def __init__(self, url: str, name: str, ttl: float, lease: float) -> None:
+    def __init__(self, url: str, name: str, ttl: float, lease: float, store: Store) -> None:
+        self._store = store
         self.link = RedisLink(url, TIMEOUT_SECONDS)
         self.url, self.name, self.ttl, self.lease = url, name, ttl, lease
         self.owed: deque[tuple[str, str]] = deque(maxlen=MAX_OWED)
@@ -119,6 +121,12 @@ class RedisKeys:
     async def is_claimed(self, key: str) -> bool:
         await self._check()
         return await self.run(_IS_TAKEN, key, "")
+
+    async def is_settled(self, key: str) -> bool:
+        # The saga first, since one that is undone frees the key before its own row goes.
+        if self._store.exists and await self._store.read(sagas.may_free, self.on_record(key, None)):
+            return False
+        return await self.run(_IS_KEPT, key, "")
 
     async def release(self, key: str, proof: str) -> None:
         await self.run(_RELEASE, key, proof)

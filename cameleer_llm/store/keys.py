@@ -10,30 +10,34 @@ class Key(NamedTuple):
     key: str
 
 
-def claim(tx: Transaction, key: Key, ttl: float | None) -> bool:
+def claim(tx: Transaction, key: Key, ttl: float | None, *, is_leased: bool = False) -> bool:
     """True for the one caller that finds the key free."""
     tx.change("DELETE FROM idempotent_keys WHERE expires_at <= ?", tx.now)
-    sql = """INSERT INTO idempotent_keys (repository, message_key, claimed_at, expires_at)
-             VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"""
-    return tx.change(sql, *key, tx.now, tx.now + ttl if ttl else None) == 1
+    sql = """INSERT INTO idempotent_keys (repository, message_key, claimed_at, expires_at, is_leased)
+             VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
+    return tx.change(sql, *key, tx.now, tx.now + ttl if ttl else None, int(is_leased)) == 1
 
 
 def hold(tx: Transaction, key: Key, lease: float) -> float | None:
     """Claims the key for the length of a lease. Gives the proof of holding it, or None if it is taken."""
-    return tx.now if claim(tx, key, lease) else None
+    return tx.now if claim(tx, key, lease, is_leased=True) else None
 
 
-def extend(tx: Transaction, key: Key, proof: float, seconds: float | None) -> None:
+def extend(
+    tx: Transaction, key: Key, proof: float, seconds: float | None, *, is_leased: bool = False
+) -> None:
     """Keeps a held key for that much longer, or with None for ever."""
-    sql = "UPDATE idempotent_keys SET expires_at = ? WHERE repository = ? AND message_key = ? AND claimed_at = ?"
-    if not tx.change(sql, tx.now + seconds if seconds else None, *key, proof):
+    sql = """UPDATE idempotent_keys SET expires_at = ?, is_leased = ?
+             WHERE repository = ? AND message_key = ? AND claimed_at = ?"""
+    if not tx.change(sql, tx.now + seconds if seconds else None, int(is_leased), *key, proof):
         raise LeaseLost("The lease on an idempotent key ran out, and another message may have taken it.")
 
 
-def is_claimed(tx: Transaction, key: Key) -> bool:
-    sql = """SELECT 1 FROM idempotent_keys
+def is_claimed(tx: Transaction, key: Key, *, for_good: bool = False) -> bool:
+    """`for_good` leaves out a key that is only leased."""
+    sql = """SELECT is_leased FROM idempotent_keys
              WHERE repository = ? AND message_key = ? AND (expires_at IS NULL OR expires_at > ?)"""
-    return bool(tx.rows(sql, *key, tx.now))
+    return any(not (for_good and is_leased) for (is_leased,) in tx.rows(sql, *key, tx.now))
 
 
 def oldest_in(tx: Transaction, repository: str) -> Key | None:

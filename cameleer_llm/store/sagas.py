@@ -118,6 +118,14 @@ def take(tx: Transaction, saga_id: str, owner: str, lease: float) -> Saga | None
     )
 
 
+def may_free(tx: Transaction, key: keys.Key | OutsideKey) -> bool:
+    """Whether the key is around a saga that may yet be undone, without a person's help."""
+    written = _text(key).partition(',"proof":')[0]  # Whoever holds it.
+    sql = """SELECT 1 FROM sagas
+             WHERE due_at IS NOT NULL AND status <> 'completing' AND replace(held_keys, ?, '') <> held_keys"""
+    return bool(tx.rows(sql, written))
+
+
 def unfinished(tx: Transaction) -> list[Saga]:
     return _select(tx, "TRUE")
 

@@ -203,4 +203,5 @@ MIGRATIONS: list[list[str]] = [
             next_at DOUBLE PRECISION
         )""",
     ],
+    ["ALTER TABLE idempotent_keys ADD COLUMN is_leased INTEGER NOT NULL DEFAULT 0"],
 ]

@@ -1,5 +1,6 @@
 """idempotentConsumer: each key's steps run once."""
 
+import asyncio
 import hashlib
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated
@@ -15,11 +16,14 @@ from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import SagaSettings
 from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.values import to_text
+from cameleer_llm.store.leases import patience
 
 if TYPE_CHECKING:
     from cameleer_llm.engine.redis_keys import RedisKeys
 
 MAX_PLAIN_KEY_LENGTH = 200
+LEASES_TO_WAIT = 2
+"""For another process's key: one for a dead holder's lease to run out, and one for its saga to be undone."""
 
 
 class IdempotentOptions(Options, frozen=True):
@@ -43,7 +47,8 @@ def _in_redis(bean: beans.RedisRepository, engine: Engine) -> "RedisKeys":
         raise ConfigError("The Redis repository needs a 'url', or a 'cache' in the config.")
     name, known = bean.repository_name, engine.shared(redis_repositories)
     if name not in known:
-        known[name] = RedisKeys(url, name, bean.expiry, engine.properties.settings(SagaSettings).lease)
+        lease = engine.properties.settings(SagaSettings).lease
+        known[name] = RedisKeys(url, name, bean.expiry, lease, engine.store)
         engine.on_start(known[name].start)
         engine.on_stop(known[name].stop)
     if (known[name].url, known[name].ttl) != (url, bean.expiry):
@@ -102,6 +107,17 @@ def idempotent_consumer(node: Node, options: IdempotentOptions, compiler: Compil
         elif not is_free and not options.eager:
             await repository.claim(key)
 
+    async def hold_unless_done(keys: "StoredKeys | RedisKeys", key: str, exchange: Exchange) -> Hold | None:
+        """Another process that has the key may be dead, and this message the retry that must do its job."""
+        clock, pauses = asyncio.get_running_loop().time, patience()
+        deadline = clock() + LEASES_TO_WAIT * keys.lease
+        is_nested = any(each.stored == keys.on_record(key, each.hold) for each in exchange.claims)
+        while (hold := await keys.hold(key)) is None:
+            if is_nested or key in open_claims or clock() > deadline or await keys.is_settled(key):
+                break
+            await asyncio.sleep(next(pauses))
+        return hold
+
     async def acquire(key: str, exchange: Exchange) -> Claim | None:
         claim = open_claims.get(key)
         if claim and claim.unit is exchange.unit and claim.has_failed and not claim.open_sagas:
@@ -110,7 +126,7 @@ def idempotent_consumer(node: Node, options: IdempotentOptions, compiler: Compil
         exchange.unit.has_effects = True
         hold: Hold | None = None
         if options.eager and not isinstance(repository, beans.MemoryKeys):
-            if (hold := await repository.hold(key)) is None:
+            if (hold := await hold_unless_done(repository, key, exchange)) is None:
                 return None
         elif not await repository.claim(key) if options.eager else await repository.is_claimed(key):
             return None
