@@ -9,9 +9,8 @@ from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.engine.endpoints import Endpoint
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import MainSettings
-from cameleer_llm.store import StoreError, Transaction, sources
+from cameleer_llm.store import LeaseLost, StoreError, Transaction, sources
 from cameleer_llm.store.leases import Lease
-from cameleer_llm.store.transaction import LeaseLost
 
 log = logging.getLogger("cameleer")
 
@@ -42,12 +41,8 @@ class SoleSource:
         self.until_next: float | None = None
         """What was left of the wait for the next round, when it was taken over."""
         engine = self._engine = endpoint.engine
-        self._address, self._subject, self._work, self._identify = (
-            endpoint.uri.address,
-            subject,
-            work,
-            identify,
-        )
+        self._address, self._subject = endpoint.uri.address, subject
+        self._work, self._identify = work, identify
         settings, seen = engine.properties.settings(MainSettings), engine.shared(_sources_seen)
         if not settings.source_lease:
             raise ConfigError("camel.main.sourceLease must be longer than 0.")
@@ -55,24 +50,29 @@ class SoleSource:
         self._prefix = f"{settings.name}/{endpoint.route}#{seen[endpoint.route, subject]}"
         self._lease = Lease(engine.store, sources.renew, settings.source_lease)
         self._joined_at: float | None = None
+        self._has_seen_outage = False
         engine.add_source(self._run)
         engine.on_stop(self._leave)  # After the drain, so that its last message has ended.
 
     async def confirm(self) -> None:
         """Raises a StoreError, which ends the work, unless it is still this process's to do."""
         if self.id:
+            await self._check_identity()
             await self._engine.store.run_unsynced(sources.confirm, self.id, self._lease)
 
     async def begin_round(self, until_next: float) -> None:
         """Confirms, and counts the round first, so that no one who takes over repeats it."""
         if self.id:
-            if self.id != await self._current_id():
-                raise LeaseLost("It has been replaced.")
+            await self._check_identity()
             number = self.rounds + 1
             await self._engine.store.run_unsynced(
                 sources.begin_round, self.id, self._lease, number, until_next
             )
         self.rounds += 1
+
+    async def _check_identity(self) -> None:
+        if self.id != await self._current_id():
+            raise LeaseLost("It has been replaced.")
 
     async def _current_id(self) -> str:
         return f"{self._prefix}/{await self._identify() if self._identify else self._subject}"
@@ -96,11 +96,15 @@ class SoleSource:
                 say(logging.INFO, "runs in another process, and this one stands by")
             except StoreError as error:
                 self._lease.drop()
+                self._has_seen_outage = not isinstance(error, LeaseLost)
                 say(logging.WARNING, f"has stopped in this process. {error}")
             await asyncio.sleep(self._lease.seconds / LOOKS_IN_A_LEASE)
 
     async def _take(self) -> bool:
         store, source_id = self._engine.store, await self._current_id()
+        if self._has_seen_outage:
+            await store.run_unsynced(sources.excuse, source_id, self._lease)
+            self._has_seen_outage = False
         # Only a read, while it is taken: standing by must not compete with the others for the write lock.
         is_free, now = await store.read(lambda tx: (sources.is_free(tx, source_id, self._lease), tx.now))
         joined_at = self._joined_at = self._joined_at or now

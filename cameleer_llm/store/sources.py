@@ -48,6 +48,12 @@ def renew(tx: Transaction, source_id: str, lease: Lease, *, is_leaving: bool = F
     return bool(tx.change(sql, tx.now + (0 if is_leaving else lease.seconds), tx.now, source_id, lease.owner))
 
 
+def excuse(tx: Transaction, source_id: str, lease: Lease) -> None:
+    """After an outage of the store, in which the owner could not renew, starts its lease afresh."""
+    sql = "UPDATE sources SET due_at = ? WHERE id = ? AND due_at > seen_at"
+    tx.change(sql, tx.now + lease.seconds, source_id)
+
+
 def confirm(tx: Transaction, source_id: str, lease: Lease) -> None:
     if not renew(tx, source_id, lease):
         raise LeaseLost("Its lease ran out, and another worker has taken over.")

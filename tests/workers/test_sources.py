@@ -18,7 +18,8 @@ class Nodes(AsyncExitStack):
 
     def __init__(self, store, uri, step="stop"):
         super().__init__()
-        self.store, self.seen = store, []
+        self.store, self.seen, self.may_go_on = store, [], asyncio.Event()
+        self.may_go_on.set()
         Path("r.yaml").write_text(
             f"- route: {{id: r, from: {{uri: '{uri}', steps: [to: 'mock:see', {step}]}}}}"
         )
@@ -26,6 +27,7 @@ class Nodes(AsyncExitStack):
     def node(self, name, **properties):
         async def see(exchange):
             self.seen.append((name, exchange.properties.get("CamelTimerCounter", exchange.body)))
+            await self.may_go_on.wait()
 
         properties = {"camel.main.sourceLease": "4s", **properties}
         return Runtime("r.yaml", store=self.store, properties=properties, mocks={"mock:see": see})
@@ -94,6 +96,23 @@ async def test_a_folder_is_known_under_any_path_and_a_copy_is_another(store, log
         Path(".y").rename("in/y")
         await until(lambda: len(nodes.seen) >= 3)
     assert nodes.seen == [("a", b"x"), ("c", b"x"), ("b", b"y")]
+    assert Path("in/.cameleer-folder").exists() == store.startswith("postgresql")
+
+
+@pytest.mark.slow
+async def test_a_holder_leaves_the_rest_of_a_folder_that_has_lost_its_marker(postgres, logs):
+    Path("in").mkdir()
+    for name in "12":
+        Path("in", name).write_text(name)
+    async with Nodes(postgres.url, "file:in?initialDelay=0&delay=1h&sortBy=file:name") as nodes:
+        nodes.may_go_on.clear()
+        await nodes.start("a")
+        await until(lambda: nodes.seen)
+        Path("in/.cameleer-folder").unlink()  # Those who stand by now take it for a folder that no one reads.
+        nodes.may_go_on.set()
+        await logs("It has been replaced")
+        await until(lambda: len(nodes.seen) == 2)
+    assert nodes.seen == [("a", b"1"), ("a", b"2")]
 
 
 async def test_poll_enrich_gives_each_file_to_one_node(store):
@@ -120,3 +139,23 @@ async def test_a_timer_waits_out_an_outage_and_repeats_no_tick(postgres, logs):
         await until(lambda: len(nodes.seen) > before + 2)
     numbers = [number for _, number in nodes.seen]
     assert numbers == sorted(set(numbers))
+
+
+@pytest.mark.slow
+async def test_an_outage_does_not_give_the_file_in_hand_to_another_node(postgres, logs):
+    Path("in").mkdir()
+    Path("in/x").write_text("x")
+    async with Nodes(postgres.url, "file:in?initialDelay=0&delay=10") as nodes:
+        nodes.may_go_on.clear()
+        await nodes.start("a")
+        await until(lambda: nodes.seen)
+        await nodes.start("b")
+        await logs("stands by")
+        await asyncio.to_thread(postgres.stop)
+        await logs("could not be renewed", times=4)
+        await asyncio.to_thread(postgres.start)
+        try:
+            await logs("stands by", times=2)
+        finally:
+            nodes.may_go_on.set()
+    assert nodes.seen == [("a", b"x")]

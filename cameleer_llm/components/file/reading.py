@@ -61,7 +61,8 @@ class Inbox:
         """Where the store has a copy of what is remembered, for whoever takes over."""
 
     async def identity(self) -> str:
-        return await asyncio.to_thread(sharing.identity_of, self.folder)
+        is_sqlite = self._store.file is not None
+        return await asyncio.to_thread(sharing.identity_of, self.folder, on_one_machine=is_sqlite)
 
     async def recall(self, repository: str) -> None:
         if self._remembers and repository:

@@ -9,11 +9,14 @@ from pathlib import Path
 MARKER = ".cameleer-folder"
 
 
-def identity_of(folder: Path) -> str:
+def identity_of(folder: Path, *, on_one_machine: bool) -> str:
     """The same wherever the folder is mounted, and another for a copy or a namesake on another machine."""
-    with suppress(OSError):
-        os.close(os.open(folder / MARKER, os.O_CREAT | os.O_EXCL, 0o644))
     try:
+        if on_one_machine:
+            status = folder.stat()
+            return f"{status.st_dev}:{status.st_ino}"
+        with suppress(OSError):
+            os.close(os.open(folder / MARKER, os.O_CREAT | os.O_EXCL, 0o644))
         status = (folder / MARKER).stat()
     except OSError:  # The folder is missing, or cannot be written to.
         return f"{socket.gethostname()}:{folder.resolve()}"
