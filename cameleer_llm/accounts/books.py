@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from functools import partial
 
 from cameleer_llm.accounts.allowance import NEVER, REFUSAL_SECONDS, Allowance, Reservation, end_of
 from cameleer_llm.core.errors import ModelError
-from cameleer_llm.store import Store, StoreError, access_keys, traffic
+from cameleer_llm.store import Store, StoreError, Transaction, access_keys, traffic, usage
 from cameleer_llm.store.access_keys import Grants
 from cameleer_llm.store.allowances import Terms, budget_name
 from cameleer_llm.store.traffic import Traffic
@@ -42,6 +43,7 @@ class Account:
         if grants.budget is not None:
             terms = Terms(budget_name(name), grants.budget, partial(end_of, grants.period))
             self.budget = Allowance(store, terms, must_survive_power_cuts=True)
+        self.allowances = list(filter(None, (self.budget, self.requests, self.tokens, self.slots)))
         self.in_flight = 0
         self._waiting_for_budget = asyncio.Lock()
 
@@ -108,6 +110,8 @@ class Books:
         self._store = store
         self._unwritten: defaultdict[tuple[str, str], Traffic] = defaultdict(Traffic)
         self._written: defaultdict[tuple[str, str], Totals] = defaultdict(Totals)
+        self._batch: dict[tuple[str, str], Traffic] = {}
+        self._name, self._batches = os.urandom(8).hex(), 0
         self._writer: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
 
@@ -142,24 +146,15 @@ class Books:
             self._writer = asyncio.create_task(self._write_until_closed())
 
     async def _write_until_closed(self) -> None:
-        backlog: defaultdict[tuple[str, str], Traffic] = defaultdict(Traffic)
         is_last = has_failed = False
         while not is_last:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), WRITE_EVERY_SECONDS)
             is_last = self._closing.is_set()
-            batch, self._unwritten = self._unwritten, defaultdict(Traffic)
-            for series, totals in batch.items():
-                self._written[series].add(totals)
-                backlog[series].merge(totals)
             try:
-                if backlog:
-                    await self._store.run_unsynced(traffic.add, backlog)
-                    backlog.clear()
+                await self._write_usage()
                 for account in list(self.accounts.values()):
-                    for allowance in filter(
-                        None, (account.budget, account.requests, account.tokens, account.slots)
-                    ):
+                    for allowance in account.allowances:
                         await allowance.tidy(leaving=is_last)
                 has_failed = False
             except StoreError as error:
@@ -167,7 +162,26 @@ class Books:
                     log.error("Usage cannot be written%s: %s", "" if is_last else " yet", error)
                 has_failed = True
 
+    async def _write_usage(self) -> None:
+        await self._send_batch()  # One that failed goes again as it was, before anything joins it.
+        if self._unwritten:
+            self._batch, self._unwritten = self._unwritten, defaultdict(Traffic)
+            self._batches += 1
+            for series, totals in self._batch.items():
+                self._written[series].add(totals)
+            await self._send_batch()
+
+    async def _send_batch(self) -> None:
+        if self._batch:
+            await self._store.run_unsynced(_add_once, self._name, self._batches, self._batch)
+            self._batch = {}
+
     async def close(self) -> None:
         self._closing.set()
         if self._writer:
             await self._writer
+
+
+def _add_once(tx: Transaction, writer: str, number: int, batch: dict[tuple[str, str], Traffic]) -> None:
+    if usage.is_new_batch(tx, writer, number):
+        traffic.add(tx, batch)

@@ -204,4 +204,5 @@ MIGRATIONS: list[list[str]] = [
         )""",
     ],
     ["ALTER TABLE idempotent_keys ADD COLUMN is_leased INTEGER NOT NULL DEFAULT 0"],
+    ["CREATE TABLE usage_writers (id TEXT PRIMARY KEY, batch BIGINT NOT NULL, at DOUBLE PRECISION NOT NULL)"],
 ]

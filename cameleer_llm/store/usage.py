@@ -54,6 +54,7 @@ class Totals(msgspec.Struct, gc=False):
 
 COUNTS = Totals.__struct_fields__
 ROWS_AT_ONCE = 200
+FORGET_WRITERS_AFTER_SECONDS = 30 * 86400
 
 
 def add_to(
@@ -76,6 +77,15 @@ def add_to(
 def add(tx: Transaction, batch: Mapping[tuple[str, str], Totals]) -> None:
     rows = ((int(tx.now // 3600), *series, *totals.counts()) for series, totals in batch.items())
     add_to(tx, "usage", ("hour", "key_name", "model"), COUNTS, rows)
+
+
+def is_new_batch(tx: Transaction, writer: str, number: int) -> bool:
+    """A batch whose commit got no answer is sent again, and must count once."""
+    if number == 1:
+        tx.change("DELETE FROM usage_writers WHERE at < ?", tx.now - FORGET_WRITERS_AFTER_SECONDS)
+    sql = """INSERT INTO usage_writers (id, batch, at) VALUES (?, ?, ?) ON CONFLICT (id)
+        DO UPDATE SET batch = excluded.batch, at = excluded.at WHERE usage_writers.batch < excluded.batch"""
+    return tx.change(sql, writer, number, tx.now) > 0
 
 
 def summed(tx: Transaction, since: float, key: str | None) -> dict[tuple[str, str], Totals]:

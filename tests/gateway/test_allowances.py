@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 import pytest
 
 from cameleer_llm.accounts.allowance import NEVER, Allowance, end_of
-from cameleer_llm.store import Store, StoreError, allowances
+from cameleer_llm.accounts.books import Books
+from cameleer_llm.store import Store, StoreError, allowances, usage
 from cameleer_llm.store.allowances import Terms, budget_name
 
 
@@ -176,3 +177,17 @@ async def test_a_worker_that_cannot_have_what_it_needs_leaves_the_rest_to_others
     assert await one.take(10) is None
     assert (await one.take(10, or_between=(0.1, 1))).amount == 1
     assert await other.take(4)
+
+
+async def test_usage_counts_once_however_its_writes_fail(store, monkeypatch):
+    monkeypatch.setattr("cameleer_llm.accounts.books.WRITE_EVERY_SECONDS", 0.001)
+    link, failures = Unreliable(store), ["after", "before", None, "after", "after", None, "before"]
+    link.fails = lambda: failures.pop() if failures else None
+    books, calls = Books(link), 0
+    async with asyncio.timeout(10):
+        while failures:
+            books.totals_of("team", "m").calls += 1
+            calls += 1
+            await asyncio.sleep(0.001)
+    await books.close()
+    assert (await store.read(usage.summed, 0, None))["team", "m"].calls == calls
