@@ -1,16 +1,14 @@
 """Finding the store's database, and running transactions on it off the event loop."""
 
-import asyncio
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from time import monotonic
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from cameleer_llm.core.errors import ConfigError, needs_extra
+from cameleer_llm.store.backlog import Backlog
 from cameleer_llm.store.sqlite import Sqlite
-from cameleer_llm.store.transaction import WAIT_SECONDS, LeaseLost, Mode, StoreError, Transaction
+from cameleer_llm.store.transaction import LeaseLost, StoreError, Transaction
 
 if TYPE_CHECKING:
     from cameleer_llm.store.postgres import Postgres
@@ -49,9 +47,7 @@ class Store:
         self.name = self._database.name
         """Fit to show: it has no password."""
         self.file = self._database.file
-        self._thread = ThreadPoolExecutor(1, "cameleer-store")
-        self._busy_since: float | None = None
-        self._was_used = False
+        self._backlog = Backlog(self._database)
 
     @property
     def exists(self) -> bool:
@@ -72,19 +68,19 @@ class Store:
 
         `query` may be rolled back and called again, so outside the store it must do only what it can do twice.
         """
-        return await self._submit(lambda tx: query(tx, *args, **kwargs), "synced")
+        return await self._backlog.run(lambda tx: query(tx, *args, **kwargs), "synced")
 
     async def run_unsynced(
         self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """The same without waiting for the disk. It survives a crash, but a power cut only after the next `run`."""
-        return await self._submit(lambda tx: query(tx, *args, **kwargs), "unsynced")
+        return await self._backlog.run(lambda tx: query(tx, *args, **kwargs), "unsynced")
 
     async def read(
         self, query: Callable[Concatenate[Transaction, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """For a query that changes nothing. It does not wait for another connection's write."""
-        return await self._submit(lambda tx: query(tx, *args, **kwargs), "read")
+        return await self._backlog.run(lambda tx: query(tx, *args, **kwargs), "read")
 
     def twin(self) -> "Store":
         """The same data, through a connection and a queue of its own where there can be one."""
@@ -92,32 +88,4 @@ class Store:
 
     async def close(self) -> None:
         """It is opened again if it is needed again. A store in memory keeps what it holds."""
-        if self._was_used:
-            closing = asyncio.wrap_future(self._thread.submit(self._database.close))
-            if not (await asyncio.wait([closing], timeout=2 * WAIT_SECONDS))[0]:
-                self._database.interrupt()
-
-    async def _submit(self, query: Callable[[Transaction], T], mode: Mode) -> T:
-        self._was_used = True
-        asked_at, busy_since = monotonic(), self._busy_since
-        if busy_since is None or asked_at - busy_since < 2 * WAIT_SECONDS:
-            try:
-                async with asyncio.timeout(2 * WAIT_SECONDS):
-                    loop = asyncio.get_running_loop()
-                    return await loop.run_in_executor(self._thread, self._transact, query, mode, asked_at)
-            except TimeoutError:
-                pass
-        self._database.interrupt()
-        raise self._too_slow()
-
-    def _transact(self, query: Callable[[Transaction], T], mode: Mode, asked_at: float) -> T:
-        if monotonic() - asked_at > WAIT_SECONDS:
-            raise self._too_slow()
-        self._busy_since = monotonic()
-        try:
-            return self._database.transact(query, mode)
-        finally:
-            self._busy_since = None
-
-    def _too_slow(self) -> StoreError:
-        return StoreError(f"The store {self.name} did not answer within {WAIT_SECONDS:g} s.")
+        await self._backlog.close()

@@ -10,7 +10,7 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import psycopg
@@ -21,7 +21,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.store.migration import migrate
-from cameleer_llm.store.transaction import WAIT_SECONDS, Cursor, Mode, StoreError, Transaction
+from cameleer_llm.store.transaction import WAIT_SECONDS, Cursor, Mode, StoreError, Transaction, storable
 
 T = TypeVar("T")
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -60,10 +60,10 @@ class Postgres:
             try:
                 connection = self._connection = self._connection or self._open()
                 try:
-                    result = query(_begin(connection, begin))
+                    result = query(tx := _Begun(connection, begin))
                     # A commit that gets no answer may have been made, so it is never repeated.
                     may_be_stale = False
-                    connection.commit()
+                    tx.commit()
                     return result
                 finally:
                     self._clean_up(connection)
@@ -103,8 +103,8 @@ class Postgres:
                 raise StoreError(f"The store {self.name} has the encoding {encoding}. Make it with UTF8.")
             connection.adapters.register_loader("numeric", _PlainNumber)
             connection.execute(_SESSION.format(stall=STALL_SECONDS))
-            migrate(_begin(connection, _MIGRATING), self.name, _with_sqlite_types)
-            connection.commit()
+            migrate(tx := _Begun(connection, _MIGRATING), self.name, _with_sqlite_types)
+            tx.commit()
             connection.execute(f"SET statement_timeout = {WAIT_SECONDS * 1000:.0f}")
         except BaseException:
             connection.close()
@@ -124,22 +124,46 @@ def _parsed(url: str) -> dict[str, Any]:
     )
 
 
-def _begin(connection: Connection, begin: str) -> Transaction:
-    cursor = connection.execute(f"{begin}; SELECT date_part('epoch', clock_timestamp())", prepare=False)
-    while cursor.nextset():
-        pass
-    [(now,)] = cursor.fetchall()
-    return Transaction(partial(_execute, connection), now)
+class _Begun(Transaction):
+    """A round trip costs more than most statements, so writes are held back and sent as one text."""
 
+    def __init__(self, connection: Connection, begin: str) -> None:
+        self._cursor = cursor = connection.cursor()
+        self._writes: list[str] = []
+        self._values: list[object] = []
+        cursor.execute(f"{begin}; SELECT date_part('epoch', clock_timestamp())", prepare=False)
+        [(now,)] = cursor.set_result(-1).fetchall()
+        super().__init__(self._ask, now)
 
-def _execute(connection: Connection, sql: str, values: Sequence[Any]) -> Cursor:
-    return connection.execute(_numbered(sql), values)
+    def write(self, sql: str, *values: object) -> None:
+        self._writes.append(_with_slots(sql.replace("%", "%%"), "%s"))
+        self._values += storable(values)
+
+    def end_query(self) -> None:
+        self._send_writes()
+        super().end_query()
+
+    def commit(self) -> None:
+        self._writes.append("COMMIT")
+        self._send_writes()
+
+    def _ask(self, sql: str, values: Sequence[Any]) -> Cursor:
+        self._send_writes()
+        return self._cursor.execute(_with_slots(sql, "${}"), values)
+
+    def _send_writes(self) -> None:
+        if self._writes:
+            # The server binds values for one statement at a time. This cursor has the driver quote them.
+            psycopg.ClientCursor(self._cursor.connection).execute("; ".join(self._writes), self._values)
+            self._writes, self._values = [], []
 
 
 @lru_cache(1000)
-def _numbered(sql: str) -> str:
+def _with_slots(sql: str, slot: str) -> str:
     numbers = itertools.count(1)
-    return re.sub(r"'[^']*'|\?", lambda found: f"${next(numbers)}" if found[0] == "?" else found[0], sql)
+    return re.sub(
+        r"'[^']*'|\?", lambda found: slot.format(next(numbers)) if found[0] == "?" else found[0], sql
+    )
 
 
 def _with_sqlite_types(statement: str) -> str:

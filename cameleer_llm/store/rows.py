@@ -20,13 +20,13 @@ class Row(msgspec.Struct):
         return next(iter(cls.where(tx, f"{condition} LIMIT 1", *values)), None)
 
     def insert(self, tx: Transaction) -> None:
-        tx.change(_statements(type(self))[1], *msgspec.structs.astuple(self))
+        tx.write(_statements(type(self))[1], *msgspec.structs.astuple(self))
 
     def update(self, tx: Transaction, **changes: object) -> None:
         """Changes the row, found by its first field, and this copy of it."""
         key = self.__struct_fields__[0]
         sql = f"UPDATE {self.table} SET {' = ?, '.join(changes)} = ? WHERE {key} = ?"
-        tx.change(sql, *changes.values(), getattr(self, key))
+        tx.write(sql, *changes.values(), getattr(self, key))
         for name, value in changes.items():
             setattr(self, name, value)
 

@@ -69,7 +69,7 @@ def held(tx: Transaction, run_id: str, owner: str | None) -> RunRow:
 def append(tx: Transaction, run_id: str, first_position: int, new_entries: Sequence[str]) -> None:
     for position, entry in enumerate(new_entries, first_position):
         sql = "INSERT INTO run_entries (run_id, position, entry, at) VALUES (?, ?, ?, ?)"
-        tx.change(sql, run_id, position, entry, tx.now)
+        tx.write(sql, run_id, position, entry, tx.now)
 
 
 def finish(tx: Transaction, run: RunRow, status: RunStatus, error: str | None, retention: float) -> None:
@@ -98,7 +98,7 @@ def park(tx: Transaction, run: RunRow, *, can_go_on: bool) -> None:
 def wake(tx: Transaction, call_id: str) -> None:
     """Makes the runs that wait for this call due."""
     askers = "SELECT run_id FROM call_askers WHERE call_id = ?"
-    tx.change(
+    tx.write(
         f"UPDATE runs SET due_at = ? WHERE owner IS NULL AND status = 'waiting' AND id IN ({askers})",
         tx.now,
         call_id,
@@ -139,10 +139,10 @@ def expire(tx: Transaction) -> bool:
         "SELECT id FROM runs WHERE expires_at <= ? AND owes_result = 0 LIMIT ?", tx.now, EXPIRED_AT_ONCE
     )
     for (run_id,) in old:
-        tx.change("DELETE FROM run_entries WHERE run_id = ?", run_id)
-        tx.change("DELETE FROM runs WHERE id = ?", run_id)
+        tx.write("DELETE FROM run_entries WHERE run_id = ?", run_id)
+        tx.write("DELETE FROM runs WHERE id = ?", run_id)
         # The calls keep their identities for a while longer, but a new run of this name is not their run.
-        tx.change(
+        tx.write(
             "UPDATE calls SET run_id = NULL WHERE run_id = ? "
             "AND id IN (SELECT call_id FROM call_askers WHERE run_id = ?)",
             run_id,

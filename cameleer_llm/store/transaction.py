@@ -1,6 +1,7 @@
 """All that a query may know of the database."""
 
 from collections.abc import Callable, Sequence
+from time import monotonic
 from typing import Any, Literal, Protocol
 
 WAIT_SECONDS = 10.0
@@ -31,17 +32,29 @@ class Transaction:
         self._execute = execute
         self.now = now
         """The store's clock, which every lease is measured by."""
+        self._clock_offset = now - monotonic()
+
+    def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        return self._execute(sql, storable(values)).fetchall()
 
     def change(self, sql: str, *values: object) -> int:
         """Returns the number of rows changed."""
-        return self._execute(sql, _storable(values)).rowcount
+        return self._execute(sql, storable(values)).rowcount
 
-    def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        return self._execute(sql, _storable(values)).fetchall()
+    def write(self, sql: str, *values: object) -> None:
+        """A change that needs no answer, and so may travel to a server with the next ones."""
+        self._execute(sql, storable(values))
+
+    def end_query(self) -> None:
+        """Between queries that share a commit. Each has its own failures, and its own moment."""
+        self.now = self._clock_offset + monotonic()
 
 
-def _storable(values: Sequence[object]) -> list[object]:
-    return [_plain(value) if isinstance(value, str) else value for value in values]
+def storable(values: Sequence[object]) -> list[object]:
+    return [
+        _plain(value) if isinstance(value, str) and ("\0" in value or not value.isascii()) else value
+        for value in values
+    ]
 
 
 def _plain(text: str) -> str:
@@ -49,5 +62,4 @@ def _plain(text: str) -> str:
 
     JSON never has them bare. The text of an error may, and must not keep an outcome from being recorded.
     """
-    text = text.replace("\0", "\\x00")
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()

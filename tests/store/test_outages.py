@@ -15,7 +15,7 @@ import pytest
 
 from cameleer_llm import Agent, ToolContext, tool
 from cameleer_llm.components.mock import Mock
-from cameleer_llm.store import StoreError, audit, database, keys, sagas
+from cameleer_llm.store import StoreError, audit, backlog, keys, sagas
 from cameleer_llm.store import postgres as postgres_store
 from tests.agent.common import once_then_done
 from tests.server.shop import SMALL, Shop, eventually, new_key, route
@@ -36,7 +36,7 @@ class Cable:
     async def carry(self, reader, writer):
         with suppress(OSError):
             while data := await reader.read(65536):
-                if self.commits_left and data.startswith(b"C\0\0\0\x0bCOMMIT"):
+                if self.commits_left and b"C\0\0\0\x0bCOMMIT" in data:
                     self.commits_left -= 1
                     if not self.commits_left:
                         break
@@ -146,7 +146,7 @@ async def test_a_server_that_hangs_gives_errors_and_no_backlog(cable, open_store
     await store.run(sagas.due)
     cable.is_silent = True
     with monkeypatch.context() as impatient:
-        for module in (database, postgres_store):
+        for module in (backlog, postgres_store):
             impatient.setattr(module, "WAIT_SECONDS", 0.1)
         writes = (store.run(audit.record, "late", "pay", None, None, "") for _ in range(100))
         failures = await asyncio.gather(*writes, return_exceptions=True)
