@@ -18,19 +18,22 @@ from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import MAX_TOOL_TURN_AGE_SECONDS
 from cameleer_llm.core.request import to_json
 from cameleer_llm.core.tracing import traced
-from cameleer_llm.store import Store, StoreError, audit, calls, runs
+from cameleer_llm.store import Store, StoreError, Transaction, audit, calls, runs
 from cameleer_llm.store.calls import CallRow, Claimant, Verdict
 from cameleer_llm.store.leases import Lease, alive, extending, patience
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Claim = tuple[Verdict, CallRow]
 
 DEFAULT_LEASE_SECONDS = 30.0
 DEFAULT_RETENTION_SECONDS = 30 * 86400.0
 # However soon runs expire, a call outlives any cached turn or HTTP retry that could ask for it again.
 MIN_CALL_RETENTION_SECONDS = 2 * MAX_TOOL_TURN_AGE_SECONDS
 EXPIRE_EVERY_SECONDS = 3600.0
+
+_extend_call = extending("calls")
 
 
 @dataclass(slots=True)
@@ -43,8 +46,9 @@ class Origin:
     private: str = ""
     """Whatever else sets this caller apart: a run's given name, or a random value if it has live objects."""
     run_id: str | None = None
-    before_effect: Callable[[], Awaitable[str | None]] | None = None
-    """Puts the run on record, and gives the owner of its lease."""
+    before_effect: Callable[[], Awaitable[None]] | None = None
+    commit: Callable[[Callable[[Transaction], Claim]], Awaitable[Claim]] | None = None
+    """In a run, this stands for `Store.run`, and puts the run on record together with the claim."""
 
     def identity(self, tool_name: str, turn_id: str, position: int) -> str:
         return "call_" + digest(tool_name, turn_id, position, self.caller, self.context, self.private)[:24]
@@ -116,19 +120,21 @@ class Envelope:
     async def claim_and_run(
         self, tool: Tool, bound: Json, asked: CallRow, origin: Origin, result: Any = None
     ) -> Outcome:
-        run_owner = await origin.before_effect() if origin.before_effect else None
+        if origin.before_effect:
+            await origin.before_effect()
         self.expire_now_and_then()
 
+        commit = origin.commit or self.store.run
         watched: str | None = None
 
         async def attempt() -> Outcome | None:
             nonlocal watched
-            lease = Lease(self.store, extending("calls"), self.lease)
+            lease = Lease(self.store, _extend_call, self.lease)
             can_recover = tool.idempotent or tool.read_only or tool.reconcile is not None
             alive.add(lease.owner)
             try:
-                claimant = Claimant(lease.owner, self.lease, run_owner, can_recover, alive, watched)
-                verdict, call = await self.store.run(calls.claim, asked, claimant)
+                claimant = Claimant(lease.owner, self.lease, can_recover, alive, watched)
+                verdict, call = await commit(lambda tx: calls.claim(tx, asked, claimant))
             finally:
                 alive.discard(lease.owner)
             watched = call.id

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -14,6 +15,8 @@ from cameleer_llm.core.request import to_json
 from cameleer_llm.store import StoreError, Transaction, audit, calls, runs
 from cameleer_llm.store.leases import Lease, extending, patience
 from cameleer_llm.store.runs import RunRow, RunStatus
+
+T = TypeVar("T")
 
 _decode_entry = msgspec.json.Decoder(Entry).decode
 
@@ -123,12 +126,21 @@ class Journal:
     def is_held(self) -> bool:
         return self.row is not None and self.row.owner == self._lease.owner
 
-    async def before_effect(self) -> str:
+    async def commit_with(self, claim: Callable[[Transaction], T]) -> T:
+        """One synced transaction, so that no call is on record without the turn that asked for it."""
+
+        def while_held(tx: Transaction) -> T:
+            runs.held(tx, self.run_id, self._lease.owner)
+            return claim(tx)
+
         async with self._writing:
-            if self.row is None:
-                await self._write()
-                self._lease.hold(self.run_id)
-        return self._lease.owner
+            is_first = self.row is None
+            if is_first or len(self.transcript.entries) > self._written:
+                claimed = await self._commit(self._store.run, lambda tx, _: claim(tx))
+                if is_first and not self._is_released:
+                    self._lease.hold(self.run_id)
+                return claimed
+        return await self._store.run(while_held)  # Outside the lock, so that a turn's calls share a sync.
 
     async def save(self) -> None:
         # A result that is in the ledger can wait for the next write: asking again would replay it.
@@ -168,39 +180,43 @@ class Journal:
         if hand_over:
             self._retry_after = 0.0
         self._lease.drop()
-        if self.is_held and not self._is_released:
+        # A claim that is under way may be about to put the run on record.
+        if (self.is_held or self._writing.locked()) and not self._is_released:
             self._is_released = True
             self._envelope.keep(self._let_go())
 
     async def _let_go(self) -> None:
         with suppress(StoreError):
             async with self._writing:
+                if not self.is_held:
+                    return
                 if len(self.transcript.entries) > self._written:
                     await self._write()
                 await self._store.run_unsynced(
                     runs.let_go, self.run_id, self._lease.owner, self._envelope.retention, self._retry_after
                 )
 
-    async def _write(self, then: Callable[[Transaction, RunRow], None] | None = None) -> None:
+    async def _write(self, then: Callable[[Transaction, RunRow], None] = lambda tx, row: None) -> None:
         """Nothing here waits for the disk: the next claim's sync covers all that came before it."""
+        await _uninterrupted(self._commit(self._store.run_unsynced, then))
+
+    async def _commit(
+        self, run: Callable[..., Awaitable[Any]], then: Callable[[Transaction, RunRow], T]
+    ) -> T:
         self.transcript.price()
         new = self.transcript.entries[self._written :]
 
-        def write(tx: Transaction) -> tuple[RunRow, list[ToolCall]]:
+        def write(tx: Transaction) -> tuple[RunRow, list[ToolCall], T]:
             row = self._begin(tx) if self.row is None else runs.held(tx, self.run_id, self._lease.owner)
             if row.status != "running" and not row.rolled_back:
                 row.update(tx, status="running", error=None)
             runs.append(tx, row.id, self._written, [to_json(entry).decode() for entry in new])
-            tool_calls = self._audit(tx, new)
-            if then:
-                then(tx, row)
-            return row, tool_calls
+            return row, self._audit(tx, new), then(tx, row)
 
-        async def commit() -> None:
-            self.row, self._calls = await self._store.run_unsynced(write)
-            self._written += len(new)
-
-        await _uninterrupted(commit())
+        result: T
+        self.row, self._calls, result = await run(write)
+        self._written += len(new)
+        return result
 
     def _audit(self, tx: Transaction, entries: Sequence[Entry]) -> list[ToolCall]:
         """The ledger audits the calls that reach it. The others are audited here."""

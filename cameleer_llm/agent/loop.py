@@ -75,7 +75,7 @@ class Loop:
                 # No effect starts whose result no turn would read. One that is on record is seen to its end.
                 if not is_inherited or not await self._has_calls_on_record(transcript):
                     self._check_limits(transcript)
-                if not is_inherited:
+                if not is_inherited and not self._opens_with_effect(transcript):
                     await self.journal.save()
                 if pending := await self._answer_calls(transcript, is_inherited):
                     return Run(run_id, "waiting", transcript, pending=pending)
@@ -96,6 +96,11 @@ class Loop:
             reply = await (self._in_time(turn) if self._deadline else turn)
             transcript.add_reply(reply, time.monotonic() - began)
             is_inherited = False
+
+    def _opens_with_effect(self, transcript: Transcript) -> bool:
+        """Then the turn is saved with that call's claim."""
+        tool = self.tools.get(transcript.open_calls[0].name)
+        return tool is not None and not tool.read_only
 
     async def _has_calls_on_record(self, transcript: Transcript) -> bool:
         return any([await self._is_on_record(call, n) for n, call in transcript.open_calls.items()])

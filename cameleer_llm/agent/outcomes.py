@@ -41,7 +41,7 @@ class ToolOutput(msgspec.Struct, frozen=True, omit_defaults=True):
             text, is_json = f"Done. The result, a {type(value).__name__}, cannot be written as JSON.", False
         if len(text) > MAX_RESULT_CHARS:
             text, is_json = f"{text[:MAX_RESULT_CHARS]}\n[Cut at {MAX_RESULT_CHARS:,} characters.]", False
-        return cls((Text(text.encode(errors="replace").decode()),), is_json)
+        return cls((Text(text if text.isascii() else text.encode(errors="replace").decode()),), is_json)
 
     @classmethod
     def error(cls, message: str) -> "ToolOutput":

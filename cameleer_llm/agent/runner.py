@@ -104,11 +104,6 @@ class Runner:
 
     @traced(run_span)
     async def go_on(self, journal: Journal, invocation: Invocation, *, undo: bool = False) -> Run:
-        async def before_effect() -> str:
-            if invocation.on_effect:
-                await invocation.on_effect()
-            return await journal.before_effect()
-
         try:
             row, start, listener = journal.row, journal.transcript.start, invocation.listener
             if row and row.status == "completed" and not undo:
@@ -119,7 +114,13 @@ class Runner:
             if journal.is_resumed:
                 self._check_fit(journal, invocation.deps, undo)
             origin = Origin(
-                journal.caller, start.context, invocation.deps, start.private, journal.run_id, before_effect
+                journal.caller,
+                start.context,
+                invocation.deps,
+                start.private,
+                journal.run_id,
+                invocation.on_effect,
+                journal.commit_with,
             )
             if undo or (row and row.rolled_back):
                 return await roll_back(self.envelope, journal, self.tools, origin)

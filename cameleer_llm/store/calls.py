@@ -14,6 +14,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from cameleer_llm.core.messages import Json
 from cameleer_llm.store import audit, runs
 from cameleer_llm.store.rows import Row
 from cameleer_llm.store.transaction import LeaseLost, Transaction
@@ -76,7 +77,6 @@ class CallRow(Row):
 class Claimant(NamedTuple):
     owner: str
     lease: float
-    run_owner: str | None
     can_recover: bool
     """The tool is idempotent, or has a reconcile hook."""
     alive: Container[str]
@@ -87,14 +87,18 @@ class Claimant(NamedTuple):
 
 def claim(tx: Transaction, asked: CallRow, claimant: Claimant) -> tuple[Verdict, CallRow]:
     """Finds the call that `asked` stands for, or records it. Only "start" and "recover" let the tool run."""
-    if asked.run_id is not None:
-        runs.held(tx, asked.run_id, claimant.run_owner)
     call = by_identity(tx, asked.id) or _by_key(tx, asked) or _unsettled_twin(tx, asked, claimant)
+    running: Json = {"status": "running", "owner": claimant.owner, "due_at": tx.now + claimant.lease}
     if call is None:
-        call = replace(asked, asked_at=tx.now)
+        may_start = asked.status == "approved"
+        call = replace(asked, asked_at=tx.now, **(running if may_start else {}))
         call.insert(tx)
-        _log(tx, "held" if call.status == "awaiting" else "asked", call, arguments=call.arguments)
-    elif call.digest != asked.digest and call.arguments != asked.arguments:
+        _add_asker(tx, call, asked)
+        _log(tx, "asked" if may_start else "held", call, arguments=call.arguments)
+        if may_start:
+            _log(tx, "started", call)
+        return "start" if may_start else "waiting", call
+    if call.digest != asked.digest and call.arguments != asked.arguments:
         _log(tx, "conflict", call, asked, arguments=asked.arguments)
         return "conflict", call
     _notice_lapse(tx, call)
@@ -103,19 +107,21 @@ def claim(tx: Transaction, asked: CallRow, claimant: Claimant) -> tuple[Verdict,
     if call.audience != asked.audience:
         _log(tx, "duplicate", call, asked)
         return "others", call
-    sql = "INSERT INTO call_askers (identity, run_id, call_id) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-    tx.change(sql, asked.id, asked.run_id or "", call.id)
+    _add_asker(tx, call, asked)
     if call.ended_at is not None:
         _log(tx, "replayed", call, asked)
         return "replay", call
     recovers = call.status == "unknown" and claimant.can_recover and not call.is_held(tx.now)
     if call.status != "approved" and not recovers:
         return "waiting", call
-    call.update(
-        tx, status="running", run_id=asked.run_id, owner=claimant.owner, due_at=tx.now + claimant.lease
-    )
+    call.update(tx, **running, run_id=asked.run_id)
     _log(tx, "recovering" if recovers else "started", call)
     return "recover" if recovers else "start", call
+
+
+def _add_asker(tx: Transaction, call: CallRow, asked: CallRow) -> None:
+    sql = "INSERT INTO call_askers (identity, run_id, call_id) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+    tx.write(sql, asked.id, asked.run_id or "", call.id)
 
 
 def by_identity(tx: Transaction, identity: str) -> CallRow | None:
@@ -312,6 +318,6 @@ def expire(tx: Transaction) -> bool:
     sql = f"SELECT id FROM calls WHERE expires_at <= ? AND NOT EXISTS ({in_a_run}) LIMIT ?"
     old = tx.rows(sql, tx.now, EXPIRED_AT_ONCE)
     for (call_id,) in old:
-        tx.change("DELETE FROM call_askers WHERE call_id = ?", call_id)
-        tx.change("DELETE FROM calls WHERE id = ?", call_id)
+        tx.write("DELETE FROM call_askers WHERE call_id = ?", call_id)
+        tx.write("DELETE FROM calls WHERE id = ?", call_id)
     return len(old) == EXPIRED_AT_ONCE

@@ -473,6 +473,20 @@ async def test_a_worker_that_has_lost_its_run_starts_no_effect(sim, agent, monke
     assert len(payments.refunds) == 1
 
 
+async def test_a_run_that_is_cut_short_during_its_first_claim_is_let_go(sim, agent, monkeypatch):
+    payments, is_claiming, go_on, claim = Payments(), threading.Event(), threading.Event(), calls.claim
+    monkeypatch.setattr(calls, "claim", lambda *given: (is_claiming.set(), go_on.wait(60), claim(*given))[2])
+    sim.default = once_then_done(REFUND)
+    async with agent(payments.tool()) as support:
+        running = asyncio.create_task(support.run("Go"))
+        await until(is_claiming.is_set)
+        running.cancel()
+        await asyncio.wait([running])
+        go_on.set()
+    assert on_disk("SELECT status, owner FROM runs") == [("failed", None)]
+    assert (on_disk("SELECT status FROM calls"), len(payments.refunds)) == ([("done",)], 1)
+
+
 # 7. Approvals
 
 

@@ -47,11 +47,11 @@ def race(open_store, url):
     return race
 
 
-def claim(tx, identity, owner="me", *, key=None, status="approved", lease=60, run_id=None, run_owner=None):
+def claim(tx, identity, owner="me", *, key=None, status="approved", lease=60, run_id=None):
     asked = calls.CallRow(
         identity, "pay", "{}", "d", identity, "all", "", run_id, key, None, None, 0.001, status
     )
-    return calls.claim(tx, asked, calls.Claimant(owner, lease, run_owner, False, (), None))[0]
+    return calls.claim(tx, asked, calls.Claimant(owner, lease, False, (), None))[0]
 
 
 async def test_nodes_that_start_together_migrate_once(race):
@@ -114,7 +114,7 @@ async def test_a_run_has_one_holder_is_woken_by_a_decision_and_expires(store, ra
     def park(tx):
         runs.begin(tx, run := runs.RunRow(run_id, "step", "", "f", "{}"), "first", 60)
         runs.append(tx, run_id, 0, ["turn", "result"])
-        claim(tx, "call", status="awaiting", run_id=run_id, run_owner="first")
+        claim(tx, "call", status="awaiting", run_id=run_id)
         runs.park(tx, run, can_go_on=False)
 
     await store.run(park)
