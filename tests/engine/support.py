@@ -9,11 +9,13 @@ import selectors
 import sys
 from collections import namedtuple
 from contextlib import asynccontextmanager
+from unittest.mock import patch
 
 import aiohttp
 from aiohttp import web
 
 from cameleer_llm.server import listening
+from cameleer_llm.store.backlog import Backlog
 
 Call = namedtuple("Call", "method path query headers body")
 CAMELEER = [sys.executable, "-c", "from cameleer_llm.cli import main; main()"]
@@ -103,10 +105,22 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
         await super().shutdown_default_executor()  # In virtual time, a timeout would pass at once.
 
 
+async def _waiting_in_real_time(backlog, query, mode, run=Backlog.run):
+    threads, work = asyncio.get_running_loop().threads, object()
+    threads.add(work)
+    try:
+        return await run(backlog, query, mode)
+    finally:
+        threads.remove(work)
+
+
 def in_virtual_time(test):
     @functools.wraps(test)
     def run(*arguments, **fixtures):
-        with asyncio.Runner(loop_factory=VirtualTimeLoop) as runner:
+        with (
+            patch.object(Backlog, "run", _waiting_in_real_time),
+            asyncio.Runner(loop_factory=VirtualTimeLoop) as runner,
+        ):
             runner.run(test(*arguments, **fixtures))
 
     del run.__wrapped__

@@ -181,7 +181,7 @@ async def test_nodes_together_take_no_more_than_the_budget(race):
 
     def take(tx, node):
         mine = allowances.Holding(str(node), terms.name, 0.0)
-        return allowances.trade(tx, terms, mine, 0.0, allowances.Want(0.375)).amount
+        return allowances.trade(tx, terms, mine, 0.0, allowances.Want(0.375, or_else=0.375)).amount
 
     assert sorted(await race(take)) == [0, 0, 0.25, 0.375, 0.375]
 
