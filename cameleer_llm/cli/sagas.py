@@ -37,9 +37,14 @@ def list_sagas(store: StoreUrl = None, config: ConfigFile = None, as_json: AsJso
 
 @app.command()
 def retry(
-    saga_id: Annotated[str, typer.Argument(metavar="SAGA")], store: StoreUrl = None, config: ConfigFile = None
+    saga_id: Annotated[str, typer.Argument(metavar="SAGA")],
+    without_key: Annotated[
+        bool, typer.Option("--without-key", help="Outside its caller's budget and limits.")
+    ] = False,
+    store: StoreUrl = None,
+    config: ConfigFile = None,
 ) -> None:
     """Have a running server try a saga's remaining actions again."""
-    if not transact(store, config, lambda tx: sagas.retry(tx, saga_id)):
+    if not transact(store, config, lambda tx: sagas.retry(tx, saga_id, without_key=without_key)):
         fail(f"No saga '{saga_id}' is waiting. See `cameleer sagas list`.")
     typer.echo("A running server will try it again within a few seconds.")

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from cameleer_llm.store import keys
 from cameleer_llm.store.transaction import LeaseLost, Transaction
@@ -130,7 +131,11 @@ def unfinished(tx: Transaction) -> list[Saga]:
     return _select(tx, "TRUE")
 
 
-def retry(tx: Transaction, saga_id: str) -> bool:
-    return bool(
-        tx.change("UPDATE sagas SET attempts = 0, due_at = ? WHERE id = ? AND owner IS NULL", tx.now, saga_id)
-    )
+def retry(tx: Transaction, saga_id: str, *, without_key: bool = False) -> bool:
+    for saga in _select(tx, "id = ? AND owner IS NULL", saga_id):
+        steps = [replace(step, caller="") for step in saga.steps] if without_key else saga.steps
+        tx.change(
+            "UPDATE sagas SET attempts = 0, due_at = ?, steps = ? WHERE id = ?", tx.now, _text(steps), saga_id
+        )
+        return True
+    return False

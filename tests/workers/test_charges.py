@@ -39,6 +39,20 @@ async def test_a_compensation_is_charged_to_the_caller_also_when_another_server_
     assert await charged() == {"ann": 4}
 
 
+async def test_a_person_can_finish_a_compensation_that_a_spent_budget_holds_up(sim):
+    write(sim, "saga: {compensation: 'direct:ask', steps: [throwException: {exceptionType: KeyError}]}")
+    poor = await key("poor", "--budget", "0.0000001")
+    Path("application.properties").write_text("camel.saga.retryDelay=50\ncamel.saga.maxRetryAttempts=1")
+    async with serving("r.yaml") as gateway:
+        assert (await gateway.http.post("/go", headers=poor)).status == 502
+        (stuck,) = json.loads(await cli("sagas", "list", "--json"))
+        assert "budget" in stuck["error"]
+        await cli("sagas", "retry", stuck["id"], "--without-key")
+        await until(lambda: sim.count)
+    assert json.loads(await cli("sagas", "list", "--json")) == []
+    assert not (await charged()).get("poor")
+
+
 async def test_each_key_has_its_own_groups_and_pays_for_them(sim):
     strategy = "aggregationStrategy: '#class:StringAggregationStrategy'"
     group = f"{strategy}, correlationExpression: {{constant: all}}, completionSize: 2"
