@@ -42,6 +42,10 @@ class Workers:
     """The same in each, and new at every start of the server."""
 
     @property
+    def is_supervisor(self) -> bool:
+        return self.number == 0
+
+    @property
     def server_id(self) -> str:
         return sha256(self.secret.encode()).hexdigest()[:12]
 

@@ -9,11 +9,14 @@ from cameleer_llm.engine.values import MAX_BODY_BYTES
 
 
 class MainSettings(Options, frozen=True):
-    name: Annotated[str, "The application's name, for the log."] = "cameleer"
+    name: Annotated[str, "The application's name, for the log and its sources' leases."] = "cameleer"
     duration_max_messages: Annotated[int, "Stop after this many messages; 0 is never.", Meta(ge=0)] = 0
     duration_max_seconds: Annotated[float, "Stop after this many seconds; 0 is never.", Meta(ge=0)] = 0
     shutdown_timeout: Annotated[float, "Seconds that work in progress gets at shutdown.", Meta(ge=0)] = 45
     source_lease: Annotated[Duration, "How long a dead worker holds up a timer or a folder."] = Duration(10)
+    worker_timeout: Annotated[Duration, "When a frozen one of `--workers` is replaced; 0 is never."] = (
+        Duration(30)
+    )
 
 
 class ServerSettings(Options, frozen=True):

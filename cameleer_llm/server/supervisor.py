@@ -5,6 +5,7 @@ A worker is this same command run again, with an assignment in its environment.
 
 import asyncio
 import logging
+import math
 import os
 import socket
 import subprocess
@@ -43,6 +44,12 @@ class _Worker:
     has_reported: asyncio.Event = field(default_factory=asyncio.Event)
     """Clear until it is ready, and whenever it owes a report."""
     figures: Figures = field(default_factory=dict)
+    silent_for: float | None = None
+    """None until it is ready."""
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            self.process.kill()
 
 
 class Supervisor:
@@ -93,8 +100,7 @@ class Supervisor:
 
     def kill(self) -> None:
         for worker in self._workers:
-            with suppress(ProcessLookupError):
-                worker.process.kill()
+            worker.kill()
 
     async def _keep(self, number: int, has_started: asyncio.Event) -> None:
         finished, pause = self._engine.finished, FIRST_PAUSE_SECONDS
@@ -162,10 +168,11 @@ class Supervisor:
                 self._engine.spawn(answer_scrape())
             elif note.kind == "figures":
                 self._sum.add_growth(worker.figures, note.figures)
-                worker.figures = note.figures
+                worker.figures, worker.silent_for = note.figures, 0
                 worker.has_reported.set()
             else:
                 log.info("Worker %d is ready (pid %d)", number, worker.process.pid)
+                worker.silent_for = 0
                 worker.has_reported.set()
                 has_started.set()
 
@@ -183,9 +190,20 @@ class Supervisor:
             return self._sum.with_gauges_of(worker.figures for worker in self._workers)
 
     async def _keep_gathering(self) -> None:
+        limit = self._limits.worker_timeout or math.inf
+        pause = min(GATHER_EVERY_SECONDS, limit / 3)
         while True:
-            await asyncio.sleep(GATHER_EVERY_SECONDS)
+            await asyncio.sleep(pause)
             await self._gather()
+            for worker in self._workers:
+                if worker.silent_for is None:
+                    continue
+                # Rounds and not the clock, so that no one is blamed when the whole server was suspended.
+                worker.silent_for += pause
+                if worker.silent_for > limit:
+                    message = "The worker with pid %d has been frozen for %g s (camel.main.workerTimeout)"
+                    log.error(message, worker.process.pid, limit)
+                    worker.kill()
 
 
 async def _either(*events: asyncio.Event) -> None:

@@ -423,6 +423,7 @@ async def test_state_that_is_not_json_is_never_silently_missing(shop, value, aft
         now, later = [json.loads((await ask(runtime, user=value)).body)["pending"][0]["id"] for _ in range(2)]
         await runtime.engine.store.run(calls.approve, now, "")
         await until(lambda: shop.seen["done"])
+    Path("application.properties").write_text("camel.agent.lease=1s")
     async with shop.runtime(*routes) as restarted:
         await restarted.engine.store.run(calls.approve, later, "")
         await until(lambda: len(shop.seen["done"]) == 2)

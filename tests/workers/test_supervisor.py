@@ -128,6 +128,22 @@ async def test_a_worker_that_keeps_failing_is_tried_ever_less_often():
 
 
 @pytest.mark.slow
+async def test_a_frozen_worker_is_replaced_but_a_suspended_server_is_not():
+    write_routes("- from: {uri: 'direct:a', steps: [throttle: {constant: 1}]}")
+    async with started(*TWO, "-p", "camel.main.workerTimeout=3s") as server:
+        first, second = server.pids
+        os.killpg(server.process.pid, signal.SIGSTOP)
+        await asyncio.sleep(4)
+        os.killpg(server.process.pid, signal.SIGCONT)
+        os.kill(first, signal.SIGSTOP)
+        await server.logs("is ready", times=3)
+        assert re.findall(r"pid (\d+) has been frozen for 3 s", server.log) == [str(first)]
+        assert (is_alive(first), is_alive(second)) == (False, True)
+        await server.client_of(server.pids[0])
+    assert server.log.count("counts for each worker apart") == 1
+
+
+@pytest.mark.slow
 async def test_the_limit_on_messages_is_the_whole_servers():
     write_routes()
     async with started(*TWO, "-p", "camel.main.durationMaxMessages=12") as server:

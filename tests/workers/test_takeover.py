@@ -113,9 +113,9 @@ async def test_approvals_and_mcp_work_whichever_worker_is_reached(backend, sim):
         reply = await (await server.client_of(pid)).post("/ask", headers={"live": live})
         return (await reply.json())["pending"][0]["id"]
 
-    async def approve(pid, call_id):
+    async def approve(client, call_id):
         done = len(backend.to("/done"))
-        assert (await (await server.client_of(pid)).post(f"/calls/{call_id}/approve")).status == 200
+        assert (await client.post(f"/calls/{call_id}/approve")).status == 200
         await until(lambda: len(backend.to("/done")) > done, PATIENCE)
         assert backend.to("/done")[-1].body == "Done"
         return int(backend.to("/pay")[-1].body)
@@ -141,9 +141,16 @@ async def test_approvals_and_mcp_work_whichever_worker_is_reached(backend, sim):
         assert (await reply.json())["result"]["content"][0]["text"] == str(second)
 
         for holder, other in (first, second), (second, first):
-            assert await approve(other, await ask(holder, live="yes")) == holder
+            assert await approve(await server.client_of(other), await ask(holder, live="yes")) == holder
+        # One that is slow for a while does not lose its run to a sibling that cannot go on with it.
+        waiting = await ask(first, live="yes")
+        client = await server.client_of(second)
+        await pause(first, STORE)
+        asyncio.get_running_loop().call_later(5, os.kill, first, signal.SIGCONT)
+        assert await approve(client, waiting) == first
+
         waiting = await ask(first, live="no")
         os.kill(first, signal.SIGKILL)
         await until(lambda: not is_alive(first))
-        assert await approve(second, waiting) != first
-    assert len(backend.to("/pay")) == 3
+        assert await approve(client, waiting) != first
+    assert len(backend.to("/pay")) == 4

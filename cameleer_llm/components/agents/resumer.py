@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("cameleer")
 
 LOOK_EVERY_SECONDS = 0.25
-HEAD_START_SECONDS = 3
 RETRY_SECONDS = 30
 MAX_DELIVERIES = 2880  # A day of tries.
 MAX_RESUMING = 100
@@ -60,11 +59,11 @@ class Resumer:
         return tx.now, runs.due(tx, list(self.steps), room)
 
     def _is_left_to_another(self, row: runs.RunRow, step: "ToolStep", now: float) -> bool:
-        """A run that holds live objects can go on only in the process that has them, which gets a head start."""
+        """A run that holds live objects can go on only in the process that has them, which gets a lease to do so."""
         if (
             row.status not in ("running", "waiting")
             or row.id in step.live_states
-            or now > (row.due_at or 0) + HEAD_START_SECONDS
+            or now > (row.due_at or 0) + self._envelope.lease
         ):
             return False
         return bool(msgspec.json.decode(row.start).get("has_deps"))

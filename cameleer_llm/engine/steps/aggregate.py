@@ -174,8 +174,7 @@ def aggregate(node: Node, options: AggregateOptions, compiler: Compiler) -> Proc
 
     Each gateway key has groups of its own, and so has each worker.
     """
-    workers = compiler.engine.workers
-    if workers.count > 1 and workers.number == 0:
+    if compiler.engine.workers.is_supervisor:
         log.warning("The aggregate at %s groups only the messages that reach the same worker", node.place)
     aggregator = Aggregator(node, options, compiler)
     by_option = options.completion_size or options.completion_timeout or options.completion_interval

@@ -1,6 +1,7 @@
 """Steps that make a message wait."""
 
 import asyncio
+import logging
 from collections import Counter, deque
 from typing import Annotated, Literal
 
@@ -12,6 +13,8 @@ from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor, Unit
 from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.values import to_duration, to_int, to_text
+
+log = logging.getLogger("cameleer")
 
 MAX_WAITING = 10_000
 """At one throttle, for one key."""
@@ -51,6 +54,10 @@ def throttle(node: Node, options: ThrottleOptions, compiler: Compiler) -> Proces
     With ConcurrentRequests, a message holds its place until its exchange, or its part of a split, ends.
     Until then it passes again without another, and so do its branches.
     """
+    if compiler.engine.workers.is_supervisor:
+        log.warning(
+            "The throttle at %s counts for each worker apart, so together they let more pass", node.place
+        )
     limit_of = compiler.expression(node)
     key_of = compiler.clause(node, "correlationExpression", is_predicate=False)
     turns: LRUCache[str, deque[float]] = LRUCache(MAX_KEYS)
