@@ -4,14 +4,20 @@ import asyncio
 import time
 from bisect import bisect_left
 from collections.abc import Mapping
-from typing import Generic
+from typing import Generic, cast
 
 from cameleer_llm.accounts.allowance import Reservation
 from cameleer_llm.accounts.books import Account, Books, over_limit
-from cameleer_llm.accounts.bounds import BYTES_IN_A_TYPICAL_TOKEN, Bounds, bounds_of, with_output_limit
-from cameleer_llm.core.errors import Kind, ModelError
+from cameleer_llm.accounts.bounds import (
+    BYTES_IN_A_TYPICAL_TOKEN,
+    Bounds,
+    bounds_of,
+    with_output_limit,
+    without_optional_extras,
+)
+from cameleer_llm.core.errors import Kind, ModelError, invalid_request
 from cameleer_llm.core.reply import Reply, Result
-from cameleer_llm.core.request import Call, to_json
+from cameleer_llm.core.request import Call, NativeRequest, to_json
 from cameleer_llm.core.stream import C, Callee, R, Stream
 from cameleer_llm.core.usage import NO_USAGE, Rates, Usage, listed_rates
 from cameleer_llm.providers.target import Target
@@ -22,8 +28,11 @@ from cameleer_llm.store.traffic import FAULTS, WAIT_MS, Traffic
 LARGEST_OUTPUT_TOKENS = 400_000
 """More than any model writes when it is given no limit."""
 LEAST_OUTPUT_TOKENS = 16
+MAX_CHOICES = 128
 LOST_CALL_OUTPUT_TOKENS = 32_000
 """What such a call is taken to have written, if its worker dies under it."""
+TYPICAL_TOKENS_A_SECOND = 50
+"""Reasoning, and a reply that is not streamed, are written unseen. If their client leaves, time is the measure."""
 
 
 class Meter(Generic[C, R]):
@@ -32,7 +41,7 @@ class Meter(Generic[C, R]):
     ) -> None:
         self._inner, self._target, self.books = inner, target, books
         self.label = target.label
-        self._own_rates = prices.get(target.label) or prices.get(target.model)
+        self._own_rates = target.rates_in(prices)
         self._has_price_list = self._own_rates is not None or target.preset.prices is None
         # Where the API needs a limit, one is sent even if no one asks for it.
         self._default_limit = (
@@ -60,19 +69,25 @@ class Meter(Generic[C, R]):
             tab.release(0, 0.0)
             if isinstance(error, StoreError):
                 raise self._refused(over_limit("The store cannot record this call's cost.", 1, 503)) from None
+            if isinstance(error, OverflowError):
+                error = invalid_request("The output limit, or n, is too large.")
             raise self._refused(error) if isinstance(error, ModelError) else error from None
-        began = time.monotonic()
+        tab.began = time.monotonic()
         try:
             stream = await self._inner.open(request)
         except BaseException as error:
             tab.failed(error)
             raise
-        tab.waited = time.monotonic() - began
+        tab.waited = time.monotonic() - tab.began
         stream.served_by, stream.output_limit = self.label, tab.output_limit
         if stream.result is None:
             stream.when_cut(lambda: tab.cut(stream.characters, stream.broken_by))
         stream.when_whole(tab.paid)
         return stream
+
+    def most_output(self, bounds: Bounds) -> int:
+        limit = bounds.output_tokens or self._target.options.max_tokens or self._default_limit
+        return limit or LOST_CALL_OUTPUT_TOKENS
 
     def _refused(self, error: ModelError) -> ModelError:
         error.record_attempt(self.label)
@@ -87,7 +102,7 @@ class Meter(Generic[C, R]):
     async def _reserve(self, tab: "_Tab", request: C) -> C:
         account, bounds = tab.account, tab.bounds()
         if rate := account.tokens:
-            likely = bounds.input_tokens // BYTES_IN_A_TYPICAL_TOKEN
+            likely = bounds.likely_input_tokens
             tab.tokens = rate.take_now(likely) or await rate.take(likely)
             if tab.tokens is None:
                 message = (
@@ -96,6 +111,9 @@ class Meter(Generic[C, R]):
                 raise over_limit(message, rate.ends_at - time.time())
         if (budget := account.budget) is None:
             return request
+        if bounds.unbounded_by and isinstance(request, NativeRequest):
+            request = cast(C, without_optional_extras(request))
+            bounds = bounds_of(request)
         input_tokens = bounds.input_tokens + self._own_input
         if (rates := self.rates(input_tokens, bounds.service_tier)) is None:
             raise over_limit(
@@ -137,7 +155,17 @@ class Meter(Generic[C, R]):
 class _Tab:
     """One attempt's reservations."""
 
-    __slots__ = ("_bounds", "_meter", "_request", "account", "dollars", "output_limit", "tokens", "waited")
+    __slots__ = (
+        "_bounds",
+        "_meter",
+        "_request",
+        "account",
+        "began",
+        "dollars",
+        "output_limit",
+        "tokens",
+        "waited",
+    )
 
     def __init__(self, meter: "Meter[C, R]", account: Account, request: Call) -> None:
         self._meter, self.account, self._request = meter, account, request
@@ -145,7 +173,7 @@ class _Tab:
         self.dollars: Reservation | None = None
         self.tokens: Reservation | None = None
         self.output_limit: int | None = None
-        self.waited = 0.0
+        self.began = self.waited = 0.0
 
     def bounds(self) -> Bounds:
         self._bounds = self._bounds or bounds_of(self._request)
@@ -177,6 +205,13 @@ class _Tab:
         return None
 
     def cut(self, characters: int, kind: Kind | None) -> None:
+        if kind is None:
+            bounds = self.bounds()
+            unseen = int((time.monotonic() - self.began) * TYPICAL_TOKENS_A_SECOND)
+            tokens = min(bounds.choices, MAX_CHOICES) * min(
+                unseen, self.output_limit or self._meter.most_output(bounds)
+            )
+            characters = max(characters, tokens * BYTES_IN_A_TYPICAL_TOKEN)
         self._estimate(self._count_failure(kind, "The stream broke off."), characters)
 
     def _count(self) -> Traffic:
@@ -203,9 +238,7 @@ class _Tab:
             totals.prompt_cache_premium += max(rates.cost(usage) - with_reads, 0.0)
 
     def _estimate(self, totals: Traffic, characters: int) -> tuple[Usage, float | None]:
-        usage = Usage(
-            self.bounds().input_tokens // BYTES_IN_A_TYPICAL_TOKEN, -(-characters // BYTES_IN_A_TYPICAL_TOKEN)
-        )
+        usage = Usage(self.bounds().likely_input_tokens, -(-characters // BYTES_IN_A_TYPICAL_TOKEN))
         return usage, self._charge(totals, usage, None, is_estimate=True)
 
     def _charge(

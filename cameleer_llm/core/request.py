@@ -14,8 +14,11 @@ from cameleer_llm.core.messages import Json, Message, plain_value
 from cameleer_llm.core.output import Output
 
 MAX_DROPPED = 32
+OTHER_MODELS = ("fallbacks", "models")
+OPTIONAL_TOOLS = ("web_search", "tool_search", "image_generation")
+"""Hosted tools that coding agents offer on every turn, beside their own. The work goes on without them."""
 
-_NOT_SENT = ("stream", "translate", "conversation", "dropped", "outline")
+_NOT_SENT = ("stream", "translate", "conversation", "dropped", "withheld", "outline")
 _encoder = msgspec.json.Encoder(enc_hook=plain_value)
 
 
@@ -104,10 +107,18 @@ class NativeRequest(Call):
     conversation: Callable[[], Request] | None = None
     """Reads only the history and tools, for a provider that takes the other fields as they are."""
     dropped: list[str] = []
+    withheld: tuple[str, ...] = ()
+    """What the caller's key may not use, and so was taken out of `fields`."""
     outline: Outline = Outline()
 
     def drop(self, name: str) -> None:
         note_dropped(self.dropped, name)
+
+    def without_other_models(self) -> "NativeRequest":
+        """Some providers fall back, by themselves, to models that the body names."""
+        fields = {name: value for name, value in self.fields.items() if name not in OTHER_MODELS}
+        named = self.fields.keys() - fields.keys()
+        return msgspec.structs.replace(self, fields=fields, withheld=(*self.withheld, *named))
 
 
 def note_dropped(dropped: list[str], name: str) -> None:

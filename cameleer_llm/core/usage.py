@@ -77,7 +77,7 @@ def _rate_table(vendor: str, model: str, tier: str | None, period: int) -> list[
     except LookupError:
         return []
     when = datetime.fromtimestamp(period * _PRICE_PERIOD_SECONDS, UTC)
-    prices = listing.get_prices(when, {"service_tier": tier} if tier else None)
+    prices = listing.get_prices(when, {"service_tier": tier, "speed": tier} if tier else None)
     per_million = {
         name: price
         for name in ("input", "output", "cache_read", "cache_write", "cache_write_1h")

@@ -81,7 +81,8 @@ class PromptMaker:
     def fitted(self, request: NativeRequest) -> Json:
         """A body in the target's own format. At most its conversation is written anew."""
         assert self._format.pass_through
-        request.dropped.clear()  # It may have been translated for an earlier attempt, or only to be measured.
+        # It may have been translated for an earlier attempt, or only to be measured.
+        request.dropped[:] = request.withheld
         fields: Json = request.fields
         if not self.can_pass_through(request):
             conversation = (request.conversation or request.translate)()

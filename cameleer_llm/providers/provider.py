@@ -45,9 +45,7 @@ class Provider:
     def __init__(self, target: Target, prices: Mapping[str, Rates]) -> None:
         self.target = target
         self.upstream = Upstream(target)
-        self._billing = Billing(
-            target.preset.prices, target.model, prices.get(target.label) or prices.get(target.model)
-        )
+        self._billing = Billing(target.preset.prices, target.model, target.rates_in(prices))
 
     async def _read_json(self, incoming: Incoming) -> Json:
         data = await incoming.read_all()

@@ -12,6 +12,7 @@ from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.options import read_options
 from cameleer_llm.core.uri import parse_uri
+from cameleer_llm.core.usage import Rates
 from cameleer_llm.providers.clouds import cloud_base_url
 from cameleer_llm.providers.presets import Api, Preset, Presets
 
@@ -68,6 +69,11 @@ class Target(msgspec.Struct, frozen=True):
     @property
     def label(self) -> str:
         return f"{self.provider}/{self.model}"
+
+    def rates_in(self, prices: Mapping[str, Rates]) -> Rates | None:
+        """The user's own, which win over the price list."""
+        free = Rates(0, 0) if self.provider == "simulator" else None
+        return prices.get(self.label) or prices.get(self.model) or free
 
 
 def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import json
 from collections import Counter
 from pathlib import Path
@@ -11,7 +12,7 @@ from cameleer_llm.accounts.bounds import IMAGE_TOKENS, bounds_of
 from cameleer_llm.server.gateway import clients
 from cameleer_llm.store import Store
 from cameleer_llm.store.allowances import LEASE_SECONDS
-from cameleer_llm.testing import Answer
+from cameleer_llm.testing import Answer, Verbatim
 from tests.gateway.keyed import (
     STORE,
     cli,
@@ -24,6 +25,7 @@ from tests.gateway.keyed import (
     usage,
 )
 from tests.gateway.sdks import FORMATS, PATHS
+from tests.gateway.test_translation import CODEX
 
 
 @pytest.fixture(autouse=True)
@@ -228,6 +230,80 @@ async def test_a_keys_limits_cover_the_routes_that_it_calls(sim, limit):
     assert int(responses[-1].headers["retry-after"]) >= 1
     [row] = await usage()
     assert (row["key"], row["cost"]) == ("team", pytest.approx(0.6))
+
+
+async def test_a_client_that_leaves_before_any_output_pays_for_the_time_that_it_was_written_in(sim):
+    sim.default = Answer("Late", delay=30)
+    headers = await key("team", "--budget", "10")
+    async with serving() as gateway:
+        call = asyncio.create_task(gateway.post("chat", headers, max_tokens=10))
+        await until(lambda: sim.requests)
+        await asyncio.sleep(0.3)
+        call.cancel()
+        await until(lambda: sim.requests[0].disconnected)
+    [row] = await usage()
+    assert (row["output_tokens"], row["cost"]) == (10, pytest.approx(0.01))
+
+
+@pytest.mark.parametrize("api", ["openai-responses", "gemini"])
+async def test_a_budget_withholds_the_hosted_tool_that_codex_always_offers(sim, api):
+    configure(f'm = "{sim.endpoint(api, "priced")}"')
+    headers, search = await key("team", "--budget", "10"), [{"type": "web_search"}]
+    among_the_input = [{"type": "additional_tools", "role": "developer", "tools": search}, *CODEX["input"]]
+    async with serving() as gateway:
+        response = await gateway.post("responses", headers, **CODEX)
+        for unbounded in ({"tools": search}, {"input": among_the_input}):
+            assert (await gateway.post("responses", headers, **unbounded)).status == 403
+    assert response.status == 200 and "tools.web_search" in response.dropped
+    [sent] = sim.requests
+    assert b"apply_patch" in sent.raw and b"web_search" not in sent.raw
+
+
+@pytest.mark.parametrize("limit", ["--models=m", "--budget=10"])
+async def test_a_provider_is_not_told_to_fall_back_to_a_model_that_the_key_may_not_use(sim, limit):
+    headers = await key("team", limit)
+    async with serving() as gateway:
+        response = await gateway.post("chat", headers, models=["dearer"])
+    assert (response.status, response.dropped) == (200, {"models"})
+    assert "models" not in sim.requests[0].body
+
+
+async def test_anthropics_fast_mode_is_reserved_and_charged_at_its_own_price(sim):
+    configure(f'm = "{sim.endpoint("anthropic", "claude-opus-5")}"')
+    reply = {"content": [{"type": "text", "text": "Hi"}], "stop_reason": "end_turn"}
+    for speed in ("standard", "fast"):
+        body = json.dumps(reply | {"usage": {"output_tokens": 1000, "speed": speed}})
+        sim.script(Verbatim(body, headers={"content-type": "application/json"}))
+    team, tight = await key("team"), await key("tight", "--budget", "1")
+    async with serving() as gateway:
+        responses = [await gateway.post("messages", team, speed=speed) for speed in ("standard", "fast")]
+        standard, fast = (float(each.headers["x-cameleer-cost"]) for each in responses)
+        assert fast >= 2 * standard > 0
+        tokens = int(900 / standard)
+        assert (await gateway.post("messages", tight, max_tokens=tokens, speed="fast")).status == 429
+        assert (await gateway.post("messages", tight, max_tokens=tokens)).status == 200
+
+
+async def test_a_budget_pays_for_embeddings_and_the_simulator_and_names_an_absurd_limit(sim):
+    headers = await key("team", "--budget", "1")
+    async with serving() as gateway:
+        embedded = await gateway.http.post(
+            "/v1/embeddings", json={"model": "m", "input": "Hi"}, headers=headers
+        )
+        free = await gateway.post("chat", headers, model="simulator/demo")
+        absurd = await gateway.post("chat", headers, max_tokens=10**400)
+    assert (embedded.status, free.status, absurd.status) == (200, 200, 400)
+    assert not any(row["unpriced"] for row in await usage())
+
+
+async def test_an_ordinary_pdf_fits_an_ordinary_token_rate(sim):
+    pdf = "data:application/pdf;base64," + base64.b64encode(b"%PDF-1.4" + bytes(500_000)).decode()
+    messages = [
+        {"role": "user", "content": [{"type": "file", "file": {"filename": "a.pdf", "file_data": pdf}}]}
+    ]
+    headers = await key("team", "--tpm", "200000")
+    async with serving() as gateway:
+        assert (await gateway.post("chat", headers, messages=messages)).status == 200
 
 
 PICTURE = "https://example.com/a.png"

@@ -22,6 +22,7 @@ def decode(body: Json, issuer: str) -> Reply:
             count(usage.get("cache_creation"), "ephemeral_1h_input_tokens"),
         ),
         model=body.get("model") or "",
+        service_tier=usage.get("speed"),  # Which is what changes the price here.
     )
 
 

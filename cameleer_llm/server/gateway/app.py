@@ -9,10 +9,11 @@ import msgspec
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-from cameleer_llm.accounts.bounds import BYTES_IN_A_TYPICAL_TOKEN, bounds_of
+from cameleer_llm.accounts.bounds import bounds_of
 from cameleer_llm.components.models.hosting import Hosting
 from cameleer_llm.core.errors import ModelError
 from cameleer_llm.core.reply import Reply
+from cameleer_llm.core.request import OTHER_MODELS
 from cameleer_llm.core.stream import Stream
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import ServerSettings
@@ -138,6 +139,8 @@ class Gateway:
         asked = client.read(body, visit.scope["headers"])
         request, entry = asked.request, self._entry(visit, asked.model)
         request.scope, request.allowed_models = visit.caller.name, visit.caller.grants.models
+        if request.allowed_models and not request.fields.keys().isdisjoint(OTHER_MODELS):
+            request = request.without_other_models()
         try:
             stream = await entry.chat.open(request)
         except ModelError as error:
@@ -197,7 +200,7 @@ class Gateway:
         except ModelError as error:
             if error.status in (400, 413):
                 raise
-        estimate = bounds_of(asked.request.translate()).input_tokens // BYTES_IN_A_TYPICAL_TOKEN
+        estimate = bounds_of(asked.request.translate()).likely_input_tokens
         return await visit.reply(
             200, b'{"input_tokens":%d}' % estimate, [(b"x-cameleer-usage", b"estimated")]
         )

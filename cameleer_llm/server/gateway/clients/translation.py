@@ -12,14 +12,11 @@ from cameleer_llm.core.messages import Json, Message, ToolCall, parse_tool_call
 from cameleer_llm.core.model_options import CallOptions
 from cameleer_llm.core.options import read_options
 from cameleer_llm.core.output import ANY_OBJECT, Output
-from cameleer_llm.core.request import Request, ToolSpec, note_dropped
+from cameleer_llm.core.request import OPTIONAL_TOOLS, Request, ToolSpec, note_dropped
 from cameleer_llm.providers.codec import decode_json, text_of
 from cameleer_llm.providers.upstream import MALFORMED
 
 T = TypeVar("T")
-
-# Hosted tools that coding agents offer on every turn, beside their own. The work goes on without them.
-_OPTIONAL_TOOLS = ("web_search", "tool_search", "image_generation")
 
 
 class Translation(ABC):
@@ -73,7 +70,7 @@ class Translation(ABC):
         request = Request(self.messages(body), stream=self._stream)
         request.tools, hosted = self._tools(body)
         for position, kind in hosted:
-            if not (request.tools and kind.startswith(_OPTIONAL_TOOLS)):
+            if not (request.tools and kind.startswith(OPTIONAL_TOOLS)):
                 raise cannot_carry(f"tools[{position}]", f"a tool of type '{kind}'")
             self.drop(f"tools.{kind}")
         for name, option in self.options.items():
