@@ -213,3 +213,10 @@ async def test_errors_are_in_the_clients_format(sim, form):
             await served.sdks[form].ask("m", HI, True)
     assert type(caught.value).__name__ == "BadRequestError"
     assert caught.value.body["type"] == ("error" if form == "messages" else "invalid_request_error")
+
+
+def test_a_custom_tools_input_is_relayed_as_it_comes():
+    relay = openai_responses.FORMAT.relay()
+    delta = {"type": "response.custom_tool_call_input.delta", "output_index": 0, "delta": "*** Begin Patch"}
+    relay.feed(f"event: {delta['type']}\ndata: {json.dumps(delta)}\n\n".encode())
+    assert b"*** Begin Patch" in b"".join(frames.data for frames in relay.events)

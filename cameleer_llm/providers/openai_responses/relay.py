@@ -45,6 +45,10 @@ class ResponsesRelay(Relay):
             return named_frame(chunk | fixed)
         if self._decoder.events and "delta" in chunk:
             self._expect(chunk["type"])
+        elif chunk.get("type") == "response.custom_tool_call_input.delta":
+            self._began = (
+                True  # The decoder has no event for it, but it may be all that Codex is sent for minutes.
+            )
         return named_frame(chunk, payload)
 
     def _indexes(self, chunk: Json) -> Json:
