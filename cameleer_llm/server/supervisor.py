@@ -196,7 +196,7 @@ class Supervisor:
             await asyncio.sleep(pause)
             await self._gather()
             for worker in self._workers:
-                if worker.silent_for is None:
+                if worker.silent_for is None or worker.has_reported.is_set():
                     continue
                 # Rounds and not the clock, so that no one is blamed when the whole server was suspended.
                 worker.silent_for += pause
