@@ -50,6 +50,8 @@ class RedisLink:
             given: dict[str, Any] = dict(parse_url(url))
             if not (parts.path if parts.scheme == "unix" else re.fullmatch(r"/?\d*", parts.path)):
                 raise ValueError
+            if "@" in parts.query + parts.fragment:  # A password's tail, so what passes for the host is not.
+                raise ValueError
             self._timeout = given.pop("socket_timeout", timeout)
             # One limit covers the whole exchange. Version 2 of the protocol is the one that every server has.
             self._settings: dict[str, Any] = {

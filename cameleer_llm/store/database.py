@@ -31,9 +31,11 @@ def _database_at(url: str) -> "Sqlite | Postgres":
             from cameleer_llm.store.postgres import Postgres
         return Postgres(url)
     scheme, colon, _ = url.partition(":")
-    shown = f"'{scheme}:'" if colon and "=" not in scheme else "URL"  # The rest may hold a password.
+    is_foreign = colon and "=" not in scheme and scheme not in ("memory", "sqlite", "postgresql", "postgres")
+    # The rest may hold a password.
+    problem = f"The store '{scheme}:' is not supported" if is_foreign else "The store's URL cannot be read"
     raise ConfigError(
-        f"The store {shown} is not supported. "
+        f"{problem}. "
         "Write memory:, sqlite:///relative.db, sqlite:////absolute.db or postgresql://HOST/DATABASE."
     )
 

@@ -341,7 +341,14 @@ async def test_passwords_and_unix_sockets(model, redis_server, monkeypatch, capl
 
 @pytest.mark.parametrize(
     "url",
-    ["127.0.0.1:1", "redis://:se/cret@127.0.0.1", "redis://127.0.0.1:1/cret", "redis://127.0.0.1:1?cret=1"],
+    [
+        "127.0.0.1:1",
+        "redis://:se/cret@127.0.0.1",
+        "redis://127.0.0.1:1/cret",
+        "redis://127.0.0.1:1?cret=1",
+        "redis://:#cret@127.0.0.1:1",
+        "redis://me:?cret@127.0.0.1:1",
+    ],
 )
 def test_a_bad_url_is_refused_without_being_shown(sim, monkeypatch, url):
     monkeypatch.setenv("CAMELEER_CACHE", url)

@@ -34,7 +34,8 @@ async def test_a_file_that_is_not_a_store_is_named(open_store, tmp_path):
     [
         ("mysql://user:hunter2@HOST/db", "'mysql:' is not supported"),
         ("postgresql+psycopg://user:hunter2@HOST/db", "postgresql://HOST/DATABASE"),
-        ("user=me password=hunter2", "is not supported"),
+        ("user=me password=hunter2", "URL cannot be read"),
+        ("sqlite://hunter2.db", "URL cannot be read.*sqlite:///relative.db"),
         ("postgresql://user:hunter2%zz@HOST/db", "as %25"),
         ("postgresql://user:a@hunter2@HOST/db", "as %40"),
         ("postgresql://user:a/hunter2@HOST/db", "as %2F"),
