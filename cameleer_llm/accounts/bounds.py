@@ -44,7 +44,7 @@ _STORED_INPUT = (
     "plugins",
     *OTHER_MODELS,
 )
-_PRICED = ("n", "service_tier", "speed")
+_CHANGES_THE_COST = frozenset((*_STORED_INPUT, "n", "service_tier", "speed"))
 _CLIENT_TOOLS = (
     "function",
     "custom",
@@ -148,12 +148,11 @@ def _native_bounds(request: NativeRequest) -> Bounds:
             tokens, documents = _input_tokens(request.translate())
         except ModelError:
             unbounded_by = "media that the gateway cannot read"
-    if not fields.keys().isdisjoint(_STORED_INPUT):
-        unbounded_by = next((name for name in _STORED_INPUT if _field(fields, name, object)), unbounded_by)
     limits = [_field(fields, name, int) for name in _LIMIT_FIELDS[request.wire_format] if name in fields]
     limit = max((each for each in limits if each and each > 0), default=None)
-    if fields.keys().isdisjoint(_PRICED):
+    if _CHANGES_THE_COST.isdisjoint(fields):
         return Bounds(tokens, limit, 1, None, unbounded_by, documents)
+    unbounded_by = next((name for name in _STORED_INPUT if _field(fields, name, object)), unbounded_by)
     if "n" in fields and not isinstance(_field(fields, "n", object) or 1, int):
         unbounded_by = "an n that is not a whole number"
     return Bounds(
