@@ -149,7 +149,8 @@ async def test_a_large_request_is_sent_and_an_endless_reply_refused(sim, model, 
     sim.script("x" * (2 << 20))
     with pytest.raises(ModelError, match="larger than 1 MB"):
         await model().complete("y" * (3 << 20))
-    assert len(sim.requests[0].raw) > 3 << 20
+    assert b"y" * (3 << 20) in sim.requests[0].raw
+    assert sim.requests[0].headers["content-length"] == str(len(sim.requests[0].raw))
 
 
 async def test_the_users_own_client_works_with_respx():

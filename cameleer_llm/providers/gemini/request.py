@@ -159,10 +159,14 @@ def _given_id(call: ToolCall) -> Json:
 def _responses(results: list[ToolResult], calls: list[ToolCall]) -> list[Json]:
     """Without ids, a response is matched to its call by name and order."""
     positions = {call.id: position for position, call in enumerate(calls)}
-    if stray := next((result for result in results if result.call_id not in positions), None):
-        raise invalid_request(f"The result for tool call '{stray.call_id}' does not follow that call.")
+    try:
+        results.sort(key=lambda result: positions[result.call_id])
+    except KeyError as stray:
+        raise invalid_request(
+            f"The result for tool call '{stray.args[0]}' does not follow that call."
+        ) from None
     responses = []
-    for result in sorted(results, key=lambda result: positions[result.call_id]):
+    for result in results:
         call = calls[positions[result.call_id]]
         # Always text: Gemini refuses a "$ref" key anywhere in a structured response.
         response = {"error" if result.is_error else "output": result.text}

@@ -1,9 +1,8 @@
 """The default transport."""
 
 import asyncio
-import io
 import socket
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +14,7 @@ from cameleer_llm.providers.transport.environment import ca_locations, tls_conte
 
 KEEP_IDLE_CONNECTION_SECONDS = 50  # Under the minute after which load balancers commonly drop one.
 LARGE_BODY_BYTES = 1 << 20
+_PIECE_BYTES = 1 << 18
 
 _pools = Pools(aiohttp.ClientSession.close)
 
@@ -41,6 +41,12 @@ def _parsed(url: str) -> URL:
     return URL(url, encoded=url.isascii())  # SigV4 signs the path as it is written.
 
 
+async def _in_pieces(body: bytes) -> AsyncIterator[memoryview]:
+    """aiohttp would copy a large body whole, whether it came as bytes or as a BytesIO."""
+    for start in range(0, len(body), _PIECE_BYTES):
+        yield memoryview(body)[start : start + _PIECE_BYTES]
+
+
 class AiohttpTransport:
     errors: tuple[type[Exception], ...] = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
@@ -54,10 +60,13 @@ class AiohttpTransport:
         pool = self._pool
         if pool is None or pool.loop is not asyncio.get_running_loop():
             pool = self._pool = await _pools.join(self, None, _new_session)
+        data: bytes | AsyncIterator[memoryview] = body
+        if len(body) > LARGE_BODY_BYTES:
+            data, headers = _in_pieces(body), {**headers, "Content-Length": str(len(body))}
         response = await pool.client.request(
             "POST",
             _parsed(url),
-            data=body if len(body) < LARGE_BODY_BYTES else io.BytesIO(body),
+            data=data,
             headers=headers,
             timeout=self._timeout,
             proxy=self._proxy,

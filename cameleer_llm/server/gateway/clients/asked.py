@@ -22,6 +22,7 @@ _TEXT, _FLAG = msgspec.json.Decoder(str), msgspec.json.Decoder(bool | None)
 
 NO_CONTENT = msgspec.Raw(b"null")
 _OPENS_A_LIST = ord("[")
+_USUAL_KINDS = {"text", "input_text", "output_text", "message", "tool_use", "tool_result"}
 _MEDIA = re.compile("^$|image|document|file|url|screenshot|upload|item_reference|computer_call_output")
 
 
@@ -97,19 +98,20 @@ def field(fields: Fields, name: str, decoder: msgspec.json.Decoder[Any]) -> Any:
 
 
 def is_media(kind: str) -> bool:
-    return kind != "text" and _MEDIA.search(kind) is not None
+    return kind not in _USUAL_KINDS and _MEDIA.search(kind) is not None
 
 
 def holds_media(content: msgspec.Raw, depth: int = 0) -> bool:
     """Text is not decoded. What cannot be told is taken to be media, and so is looked at more closely."""
-    if memoryview(content)[0] != _OPENS_A_LIST:
+    if content is NO_CONTENT or memoryview(content)[0] != _OPENS_A_LIST:
         return False
     try:
-        return depth > 2 or any(
-            is_media(part.type) or holds_media(part.content, depth + 1) for part in _decode_parts(content)
-        )
+        for part in _decode_parts(content):
+            if depth > 2 or is_media(part.type) or holds_media(part.content, depth + 1):
+                return True
     except (ValueError, RecursionError):
         return True
+    return False
 
 
 def outline(turns: Sequence[Any], has_media: bool) -> Outline:

@@ -32,14 +32,16 @@ class _Item(msgspec.Struct, gc=False):
     call_id: str | None = None
     encrypted_content: str | None = None
 
-    @property
     def has_media(self) -> bool:
         kind = self.type or ("message" if self.role else "item_reference")
         return is_media(kind) or holds_media(self.content) or holds_media(self.output)
 
-    @property
     def is_marked(self) -> bool:
-        return MARK in f"{self.id}{self.call_id}" or (self.encrypted_content or "").startswith(MARK)
+        return (
+            MARK in (self.id or "")
+            or MARK in (self.call_id or "")
+            or (self.encrypted_content or "").startswith(MARK)
+        )
 
 
 _INPUT = msgspec.json.Decoder(str | list[_Item] | None)
@@ -53,9 +55,9 @@ class ResponsesAsked(LazyAsked):
         if isinstance(items, str):
             request.outline = Outline(["user"], items)
         elif items:
-            request.outline = outline(items, any(item.has_media for item in items))
+            request.outline = outline(items, any(map(_Item.has_media, items)))
             request.call_ids = tuple([item.call_id or "" for item in items if item.type == "function_call"])
-            if any(item.is_marked for item in items):
+            if any(map(_Item.is_marked, items)):
                 request.issuers = (CARRIED,)
 
     def native_body(self, reply: Reply) -> Json:

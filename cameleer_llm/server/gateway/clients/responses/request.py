@@ -1,5 +1,4 @@
 from collections.abc import Callable
-from itertools import groupby
 from typing import ClassVar
 
 from msgspec.structs import replace
@@ -76,27 +75,35 @@ class ResponsesTranslation(Translation):
         messages = [Message.system(instructions)] if instructions else []
         if isinstance(items := body.get("input", []), str):
             return [*messages, Message.user(items)]
-        said = (read for read in each("input", items, read_item) if read is not None)
-        for is_input, run in groupby(said, lambda read: isinstance(read, Message)):
-            read = list(run)
-            if is_input:
-                messages += [message for message in read if isinstance(message, Message)]
-            else:
-                messages.append(self._assistant([part for part in read if not isinstance(part, Message)]))
-        return messages
+        turn: list[Part] = []
+        for read in each("input", items, read_item):
+            if isinstance(read, Message):
+                if turn:
+                    messages.append(self._assistant(turn))
+                    turn = []
+                messages.append(read)
+            elif read is not None:
+                turn.append(read)
+        return [*messages, self._assistant(turn)] if turn else messages
 
-    def _assistant(self, parts: list[Part]) -> Message:
+    def _assistant(self, items: list[Part]) -> Message:
         """One turn, from the items that stand side by side."""
-        tokens = [part.text for part in parts if isinstance(part, _Token) and part.text]
-        parts, token = without_tokens([part for part in parts if not isinstance(part, _Token)])
-        token = token or (tokens[-1] if tokens else "")
-        kept = [part.opaque or {} for part in parts if isinstance(part, Reasoning | Unknown)]
+        items, in_call_id = without_tokens(items)
+        parts, kept, token = [], [], ""
+        for part in items:
+            if type(part) is _Token:
+                token = part.text or token
+                continue
+            parts.append(part)
+            if isinstance(part, (Reasoning, Unknown)):
+                kept.append(part.opaque or {})
+        token = in_call_id or token
         if token and any("call_id" in item for item in kept):
             self.drop("reasoning")
             token = ""
         if kept and not token:
             return Message("assistant", tuple(parts), self.api)
-        parts = [replace(part, opaque=None) for part in parts]
+        parts = [part if part.opaque is None else replace(part, opaque=None) for part in parts]
         return unpack(token, parts) if token else Message("assistant", tuple(parts))
 
     def functions(self, tool: Json) -> list[ToolSpec] | None:

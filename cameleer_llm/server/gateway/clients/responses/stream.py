@@ -1,3 +1,5 @@
+from itertools import chain
+
 import msgspec
 
 from cameleer_llm.core.messages import Json
@@ -53,15 +55,17 @@ class ResponsesWriter(StreamWriter):
     def closing(self, reply: Reply) -> bytes:
         calls, token = self._response.calls(reply)
         items = [reasoning_item("", token), *calls] if token and calls else calls
-        frames = [self._close(), *map(self._item, items)]
-        return b"".join(frames) + self._ending(self._response.ended(reply, self._output))
+        frames = [self._close(), *chain.from_iterable(map(self._item, items))]
+        return b"".join([*frames, self._ending(self._response.ended(reply, self._output))])
 
     def replayed(self, reply: Reply) -> bytes:
         body = repaired(reply)
         created = self._event(
             "created", response=body | {"status": "in_progress", "output": [], "usage": None}
         )
-        return created + b"".join(map(self._item, body["output"] or ())) + self._ending(body)
+        return b"".join(
+            [created, *chain.from_iterable(map(self._item, body["output"] or ())), self._ending(body)]
+        )
 
     def fail(self, refusal: Refusal) -> bytes:
         """Codex reads the failed response, and OpenAI's SDK raises on the `error` beside it."""
@@ -86,7 +90,7 @@ class ResponsesWriter(StreamWriter):
         self._open, self._fragments = {}, []
         return self._part_done(item, 0) + self._done(item)
 
-    def _item(self, item: Json) -> bytes:
+    def _item(self, item: Json) -> list[bytes]:
         """An item that is already whole. Clients look for its content in deltas."""
         frames = [self._added(item)]
         if item["type"] in _PARTS:
@@ -102,7 +106,7 @@ class ResponsesWriter(StreamWriter):
             at, written = self._at(item), item.get(field) or ""
             frames.append(self._event(f"{name}.delta", delta=written, **at))
             frames.append(self._event(f"{name}.done", name=item["name"], **{field: written}, **at))
-        return b"".join([*frames, self._done(item)])
+        return [*frames, self._done(item)]
 
     def _added(self, item: Json) -> bytes:
         begun = dict(item)
