@@ -1,5 +1,6 @@
 """The gateway, from each client format to each provider format."""
 
+from dataclasses import replace
 from functools import partial
 
 from benchmarks import gateways
@@ -60,7 +61,10 @@ def measure(client, api, name, stack, size):
 
 
 ROWS = [
-    beside_floor(f"{client}-to-{api}", f"{client} to {api}", list(CASES), partial(measure, client, api))
+    replace(
+        beside_floor(f"{client}-to-{api}", f"{client} to {api}", list(CASES), partial(measure, client, api)),
+        max_rounds=2,  # There are many, and the whole run must stay under a quarter of an hour.
+    )
     for client in CLIENTS
     for api in APIS
 ]
