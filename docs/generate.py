@@ -15,7 +15,7 @@ from cameleer_llm.agent.facade import AgentOptions
 from cameleer_llm.components.agents.mcp_servers import McpServerOptions
 from cameleer_llm.components.models.endpoint import RouteModelOptions
 from cameleer_llm.core.model_options import CallOptions, ModelOptions, ReliabilityOptions
-from cameleer_llm.core.options import Duration, Options, declared
+from cameleer_llm.core.options import Duration, Options, declared, format_duration
 from cameleer_llm.engine import beans, compiler, languages, loader, recovery, rest_dsl, routes, settings
 from cameleer_llm.engine.languages import functions, ognl, operators
 from cameleer_llm.engine.steps import balance, breaker, formats
@@ -64,7 +64,7 @@ def shown(default, kind=None):
     if isinstance(default, tuple | str):
         return f"`{repr(default if isinstance(default, str) else ','.join(default))[1:-1]}`"
     if kind is Duration:
-        return f"`{default:g}s`" if default >= 1 else f"`{default * 1000:g}ms`"
+        return f"`{format_duration(default)}`"
     return f"`{str(default).lower() if isinstance(default, bool) else default}`"
 
 

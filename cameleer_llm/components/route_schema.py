@@ -12,7 +12,7 @@ from cameleer_llm.components import BUILT_IN
 from cameleer_llm.components.agents import step  # noqa: F401 (importing it registers the step)
 from cameleer_llm.components.models.endpoint import RouteModelOptions
 from cameleer_llm.core.messages import Json
-from cameleer_llm.core.options import Duration, Option, Options, declared
+from cameleer_llm.core.options import Duration, Option, Options, declared, format_duration
 from cameleer_llm.engine import beans, loader, recovery, rest_dsl, routes
 from cameleer_llm.engine.compiler import EXPRESSION, STEPS, URI
 from cameleer_llm.engine.languages import LANGUAGES
@@ -179,7 +179,9 @@ def _spellings(option: Option) -> list[str]:
 def _option(option: Option) -> Json:
     shape = _value(option.type) | {"description": option.doc}
     if isinstance(option.default, str | int | float) and option.default != "":
-        shape["default"] = f"{option.default:g}s" if option.type is Duration else option.default
+        shape["default"] = (
+            format_duration(float(option.default)) if option.type is Duration else option.default
+        )
     return shape
 
 

@@ -1,6 +1,7 @@
 """The errors that callers catch, and the wording that they share."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -73,6 +74,8 @@ class ModelError(Exception):
         self.usage = NO_USAGE
         self.cost: float | None = None
         self.attempts: tuple[Attempt, ...] = ()
+        self.is_fit_to_log = False
+        """Its message is known to quote no prompt or reply."""
 
     def record_attempt(self, model: str) -> None:
         facts = self.kind, self.message, self.status, self.request_id, self.usage, self.cost
@@ -85,9 +88,11 @@ class ModelError(Exception):
         return "\n".join([f"All {len(self.attempts)} attempts failed:", *lines])
 
 
-def invalid_request(message: str) -> ModelError:
+def invalid_request(message: str, *, is_fit_to_log: bool = False) -> ModelError:
     """A request that is refused here, because the provider would refuse or misread it."""
-    return ModelError(message, "invalid_request", status=400)
+    error = ModelError(message, "invalid_request", status=400)
+    error.is_fit_to_log = is_fit_to_log
+    return error
 
 
 def bad_reply(message: str) -> ModelError:
@@ -109,6 +114,11 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
+        from importlib.metadata import requires
+
+        # Named one by one, since the checkout may be gone and no registry has this project.
+        declared = (each.partition(";") for each in requires("cameleer-llm") or ())
+        needed = (f'"{name.strip()}"' for name, _, marker in declared if extra in re.findall(r"\w+", marker))
         raise ConfigError(
-            f"{purpose} needs the '{extra}' extra. In the project's checkout, run: pip install '.[{extra}]'"
+            f"{purpose} needs the '{extra}' extra. Run: pip install {' '.join(needed)}"
         ) from error

@@ -63,6 +63,8 @@ def _text_of(error: BaseException) -> str:
     match error:
         case Loggable():
             return error.for_the_log()
+        case ModelError(is_fit_to_log=True):
+            return error.message
         case ModelError():
             attempts = error.attempts or [Attempt("The call", error.kind, error.message, error.status)]
             return "; ".join(map(_of_attempt, attempts))
@@ -77,5 +79,6 @@ def _of_attempt(attempt: Attempt) -> str:
         attempt.kind in ("timeout", "authentication") and attempt.status is None
     ):
         return str(attempt)
-    said = f"kind={attempt.kind} {WITHHELD}"
+    hint = "Check the model's name and the base URL. " if attempt.status == 404 else ""
+    said = f"{hint}kind={attempt.kind} {WITHHELD}"
     return str(Attempt(attempt.model, attempt.kind, said, attempt.status, attempt.request_id))

@@ -120,6 +120,14 @@ def parse_duration(value: object, *, in_uri: bool = True) -> Duration:
     return Duration(number / 1000 if in_uri else number)
 
 
+def format_duration(seconds: float) -> str:
+    """In the largest unit that it is a whole number of."""
+    unit = next(
+        (unit for unit in "dhms" if seconds >= _SECONDS_PER[unit] and not seconds % _SECONDS_PER[unit]), "ms"
+    )
+    return f"{seconds / _SECONDS_PER[unit]:.15g}{unit}"
+
+
 def _convert(value: object, kind: Any, in_uri: bool, limits: msgspec.Meta | None = None) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if kind is Duration:

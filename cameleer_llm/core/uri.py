@@ -36,7 +36,9 @@ def parse_uri(text: str) -> EndpointUri:
     scheme = SCHEME.match(address)
     if scheme is None:
         shown = address.partition("=")[0]
-        raise ConfigError(f"'{shown}' is not an endpoint URI. Write scheme:path?option=value.")
+        short = re.fullmatch(r"([\w-]+)/(\S+)", shown)
+        hint = f", or for a model llm:?provider={short[1]}&model={short[2]}" if short else "."
+        raise ConfigError(f"'{shown}' is not an endpoint URI. Write scheme:path?option=value{hint}")
     options = parse_query(query, allows_flags=scheme[1] in ("http", "https"))
     return EndpointUri(scheme[1], address[scheme.end() :], options)
 

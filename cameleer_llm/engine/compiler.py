@@ -107,18 +107,23 @@ class Compiler:
         return nothing
 
     def steps(self, node: Node) -> list[Processor]:
+        return [run for run, _ in self._placed_steps(node)]
+
+    def _placed_steps(self, node: Node) -> list[tuple[Processor, Place]]:
         with self.problems.at(node.place):
-            return [self.step(item) for item in _attach_clauses(node.items)]
+            return [(self.step(item), item.place) for item in _attach_clauses(node.items)]
         return []
 
     def pipeline(self, node: Node) -> Processor:
-        steps = self.steps(node)
-        if len(steps) == 1:
-            return steps[0]
+        steps = self._placed_steps(node)
 
         async def run_steps(exchange: Exchange) -> None:
-            for run in steps:
-                await run(exchange)
+            for run, place in steps:
+                try:
+                    await run(exchange)
+                except Exception as error:
+                    exchange.unit.blame_step(error, str(place))
+                    raise
                 if exchange.stopped:
                     return
 

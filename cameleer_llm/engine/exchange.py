@@ -38,7 +38,7 @@ class Unit(_Identified):
     """
 
     __slots__ = (
-        "_endings", "_failed_in", "_has_effects", "_parent", "_root", "before_effect", "caller",
+        "_endings", "_failed_at", "_failed_in", "_has_effects", "_parent", "_root", "before_effect", "caller",
         "dead_lettered", "has_lasting_effects", "has_outside_data", "may_repeat", "request_key",
     )  # fmt: skip
 
@@ -46,6 +46,7 @@ class Unit(_Identified):
         self._parent = parent
         self._root: Unit | None = parent and parent.root
         self._failed_in: tuple[BaseException, str] | None = None
+        self._failed_at: tuple[BaseException, str] | None = None
         self._endings: list[Ending] = []
         self._has_effects = False
         self.has_outside_data = False
@@ -90,6 +91,13 @@ class Unit(_Identified):
         if root._failed_in is None or root._failed_in[0] is not error:
             root._failed_in = error, route_id
         return root._failed_in[1]
+
+    def blame_step(self, error: BaseException, place: str = "") -> str:
+        """Likewise, the file and line of its step."""
+        root = self.root
+        if root._failed_at is None or root._failed_at[0] is not error:
+            root._failed_at = error, place
+        return root._failed_at[1]
 
     def apart(self) -> "Unit":
         """For a copy with a life of its own, which still acts for the same caller."""

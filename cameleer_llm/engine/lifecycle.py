@@ -138,12 +138,14 @@ class Engine:
             expected = isinstance(error, RouteError | ModelError | ConfigError | OSError | StoreError)
             message = "Exchange %s failed in route %s: %s"
             route_id = exchange.unit.blame(error, exchange.route_id)
+            step = exchange.unit.blame_step(error)
             log.error(
                 message,
                 exchange.id,
                 route_id,
                 logged(error),
                 exc_info=not expected and logged_traceback(error),
+                extra={"facts": {"step": step} if step else {}},
             )
             return error
         return None

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import traceback
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -9,6 +10,7 @@ from cameleer_llm.agent.envelope import Envelope
 from cameleer_llm.agent.runner import by_name
 from cameleer_llm.agent.tools import Tool
 from cameleer_llm.core.errors import ConfigError, suggest
+from cameleer_llm.engine.errors import describe
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import AgentSettings
 
@@ -57,8 +59,10 @@ def _tools_in(module_names: Sequence[str]) -> list[Tool]:
     for name in module_names:
         try:
             module = importlib.import_module(name)
-        except ImportError as error:
-            raise ConfigError(f"camel.agent.tools: {error}.") from None
+        except Exception as error:
+            frames = (each for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>")
+            where = next((f"{each.filename}:{each.lineno}: " for each in frames), "")
+            raise ConfigError(f"camel.agent.tools: {where}{describe(error)}") from error
         if not (tools := [each for each in vars(module).values() if isinstance(each, Tool)]):
             raise ConfigError(f"camel.agent.tools: the module {name} has no @tool functions.")
         found += tools

@@ -97,7 +97,9 @@ def _prompt(body: Any, exchange: Exchange, options: RouteModelOptions) -> list[M
             "The body is not UTF-8 text. For an image or a PDF, set CamelOpenAIMediaType."
         ) from None
     if not text.strip():
-        raise invalid_request("There is no prompt: the body is empty, and userMessage is not set.")
+        raise invalid_request(
+            "There is no prompt: the body is empty, and userMessage is not set.", is_fit_to_log=True
+        )
     return [Message.user(text)]
 
 

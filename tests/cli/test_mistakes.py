@@ -1,0 +1,68 @@
+"""What a newcomer gets wrong in a new project, and what the terminal then says."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cameleer_llm import ConfigError, Runtime, route_schema
+from cameleer_llm.core.errors import needs_extra
+from cameleer_llm.core.options import format_duration, parse_duration
+from cameleer_llm.testing import Fault
+from tests.cli.common import invoke
+from tests.engine.support import serve
+
+ROUTES = """\
+- from: {uri: 'rest:post:/ask', steps: [to: 'direct:ask']}
+- from:
+    uri: direct:ask
+    steps:
+      - filter:
+          simple: "${body} == 'sum'"
+          steps:
+            - convertBodyTo: Integer
+      - to: '{{model}}'
+"""
+
+
+async def test_a_failed_exchange_is_logged_with_its_step_and_what_to_mend(sim, caplog):
+    Path("app.yaml").write_text(ROUTES)
+    sim.default = Fault(404, "Said by the provider")
+    async with serve(Runtime("app.yaml", properties={"model": sim.endpoint("anthropic")})) as client:
+        for body in ("sum", "", "Hi"):
+            await client.post("/ask", data=body)
+    failures = [each for each in caplog.records if each.message.startswith("Exchange")]
+    assert [each.facts["step"] for each in failures] == ["app.yaml:8", "app.yaml:9", "app.yaml:9"]
+    assert "There is no prompt: the body is empty" in failures[1].message
+    assert "Check the model's name" in failures[2].message and "Said by" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [("1 / 0", "tools.py:2: ZeroDivisionError: division by zero"), ("def f(:", "(tools.py, line 2)")],
+)
+def test_a_fault_in_the_tools_module_is_one_line(line, said):
+    invoke("init")
+    Path("tools.py").write_text(f"\n{line}\n")
+    done = subprocess.run([sys.executable, "-m", "cameleer_llm", "check"], capture_output=True, text=True)
+    [complaint] = done.stderr.splitlines()
+    assert done.returncode == 1 and said in complaint
+
+
+def test_a_short_name_in_a_route_is_shown_as_its_uri():
+    Path("app.yaml").write_text(ROUTES)
+    with pytest.raises(ConfigError, match=r"llm:\?provider=groq&model=meta/llama$"):
+        Runtime("app.yaml", properties={"model": "groq/meta/llama"}).load()
+
+
+def test_a_missing_extra_names_a_command_that_works_in_any_folder():
+    command = r'Run: pip install "opentelemetry-[^ ]+" "opentelemetry-[^ ]+"$'
+    with pytest.raises(ConfigError, match=command), needs_extra("otel", "Tracing"):
+        raise ImportError
+
+
+def test_a_default_duration_can_be_typed_as_it_is_shown():
+    for written in ("30d", "1h", "90s", "1500ms", "500ms", "0ms"):
+        assert format_duration(parse_duration(written)) == written
+    assert route_schema()["definitions"]["parameters.llm"]["properties"]["retryDelay"]["default"] == "500ms"
