@@ -2,37 +2,30 @@
 
 import asyncio
 import time
-from bisect import bisect_left
 from collections.abc import Mapping
 from typing import Generic, cast
 
-from cameleer_llm.accounts.allowance import Reservation
-from cameleer_llm.accounts.books import Account, Books, over_limit
+from cameleer_llm.accounts.books import Books, over_limit
 from cameleer_llm.accounts.bounds import (
-    BYTES_IN_A_TYPICAL_TOKEN,
     Bounds,
     bounds_of,
     with_output_limit,
     without_optional_extras,
 )
-from cameleer_llm.core.errors import Kind, ModelError, invalid_request
-from cameleer_llm.core.reply import Reply, Result
-from cameleer_llm.core.request import Call, NativeRequest, to_json
+from cameleer_llm.accounts.tab import Tab
+from cameleer_llm.core.errors import ModelError, invalid_request
+from cameleer_llm.core.request import NativeRequest, to_json
 from cameleer_llm.core.stream import C, Callee, R, Stream
-from cameleer_llm.core.usage import NO_USAGE, Rates, Usage, listed_rates
+from cameleer_llm.core.usage import Rates, listed_rates
 from cameleer_llm.providers.target import Target
 from cameleer_llm.store import StoreError
 from cameleer_llm.store.allowances import ROUNDING
-from cameleer_llm.store.traffic import FAULTS, WAIT_MS, Traffic
 
 LARGEST_OUTPUT_TOKENS = 400_000
 """More than any model writes when it is given no limit."""
 LEAST_OUTPUT_TOKENS = 16
-MAX_CHOICES = 128
 LOST_CALL_OUTPUT_TOKENS = 32_000
 """What such a call is taken to have written, if its worker dies under it."""
-TYPICAL_TOKENS_A_SECOND = 50
-"""Reasoning, and a reply that is not streamed, are written unseen. If their client leaves, time is the measure."""
 
 
 class Meter(Generic[C, R]):
@@ -61,7 +54,7 @@ class Meter(Generic[C, R]):
             account = self.books.accounts.get(request.scope) or await self.books.find_account(request.scope)
         except StoreError as error:
             raise self._refused(over_limit(f"The key's limits cannot be read. {error}", 1, 503)) from None
-        tab = _Tab(self, account, request)
+        tab = Tab(self, account, request)
         try:
             if account.budget or account.tokens:
                 request = await self._reserve(tab, request)
@@ -99,7 +92,7 @@ class Meter(Generic[C, R]):
             return self._own_rates
         return listed_rates(vendor, self._target.model, tier, time.time(), input_tokens)
 
-    async def _reserve(self, tab: "_Tab", request: C) -> C:
+    async def _reserve(self, tab: Tab, request: C) -> C:
         account, bounds = tab.account, tab.bounds()
         if rate := account.tokens:
             likely = bounds.likely_input_tokens
@@ -150,117 +143,3 @@ class Meter(Generic[C, R]):
             tab.output_limit = int((got.amount - fixed) / per_token + 1e-6)
             request = with_output_limit(request, tab.output_limit)
         return request
-
-
-class _Tab:
-    """One attempt's reservations."""
-
-    __slots__ = (
-        "_bounds",
-        "_meter",
-        "_request",
-        "account",
-        "began",
-        "dollars",
-        "output_limit",
-        "tokens",
-        "waited",
-    )
-
-    def __init__(self, meter: "Meter[C, R]", account: Account, request: Call) -> None:
-        self._meter, self.account, self._request = meter, account, request
-        self._bounds: Bounds | None = None
-        self.dollars: Reservation | None = None
-        self.tokens: Reservation | None = None
-        self.output_limit: int | None = None
-        self.began = self.waited = 0.0
-
-    def bounds(self) -> Bounds:
-        self._bounds = self._bounds or bounds_of(self._request)
-        return self._bounds
-
-    def paid(self, result: Result) -> None:
-        totals = self._count()
-        totals.waits[bisect_left(WAIT_MS, self.waited * 1000)] += 1
-        if result.usage != NO_USAGE:
-            cost = self._charge(totals, result.usage, result.cost, is_estimate=False)
-            if result.usage.cache_read_tokens or result.usage.cache_write_tokens:
-                self._count_prompt_caching(totals, result)
-        else:
-            written = len(to_json(list(result.message.parts))) if isinstance(result, Reply) else 0
-            result.usage_is_estimated = True
-            result.usage, result.charged = self._estimate(totals, written)
-            cost = result.charged
-        result.metered = self._meter.label, cost or 0.0
-
-    def failed(self, error: BaseException) -> None:
-        if not isinstance(error, ModelError):
-            return self.cut(0, None)
-        said = f"{error.status}: {error.message}" if error.status else error.message
-        totals = self._count_failure(error.kind, said)
-        if error.usage != NO_USAGE or error.kind not in ("timeout", "bad_reply"):
-            self._charge(totals, error.usage, error.cost, is_estimate=False)
-        else:  # The provider may well have read the prompt, and will charge for it.
-            self._estimate(totals, 0)
-        return None
-
-    def cut(self, characters: int, kind: Kind | None) -> None:
-        if kind is None:
-            bounds = self.bounds()
-            unseen = int((time.monotonic() - self.began) * TYPICAL_TOKENS_A_SECOND)
-            tokens = min(bounds.choices, MAX_CHOICES) * min(
-                unseen, self.output_limit or self._meter.most_output(bounds)
-            )
-            characters = max(characters, tokens * BYTES_IN_A_TYPICAL_TOKEN)
-        self._estimate(self._count_failure(kind, "The stream broke off."), characters)
-
-    def _count(self) -> Traffic:
-        totals = self._meter.books.totals_of(self.account.name, self._meter.label)
-        totals.calls += 1
-        return totals
-
-    def _count_failure(self, kind: Kind | None, said: str) -> Traffic:
-        totals = self._count()
-        totals.failures += 1
-        if kind in FAULTS:
-            totals.count(kind)
-            totals.last_fault = said
-        else:  # What a provider says of a bad request may quote the prompt, so it is not kept.
-            totals.count("bad_request" if kind else "hung_up")
-        return totals
-
-    def _count_prompt_caching(self, totals: Traffic, result: Result) -> None:
-        usage = result.usage
-        if rates := self._meter.rates(usage.input_tokens, result.service_tier):
-            plain = rates.cost(Usage(usage.input_tokens, usage.output_tokens))
-            with_reads = rates.cost(Usage(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens))
-            totals.saved_by_prompt_cache += max(plain - with_reads, 0.0)
-            totals.prompt_cache_premium += max(rates.cost(usage) - with_reads, 0.0)
-
-    def _estimate(self, totals: Traffic, characters: int) -> tuple[Usage, float | None]:
-        usage = Usage(self.bounds().likely_input_tokens, -(-characters // BYTES_IN_A_TYPICAL_TOKEN))
-        return usage, self._charge(totals, usage, None, is_estimate=True)
-
-    def _charge(
-        self, totals: Traffic, usage: Usage, cost: float | None, *, is_estimate: bool
-    ) -> float | None:
-        if cost is None:
-            rates = self._meter.rates(usage.input_tokens, None)
-            cost = 0.0 if usage == NO_USAGE else rates.cost(usage) if rates else None
-        if is_estimate and cost and self.dollars:
-            cost = min(cost, self.dollars.amount)
-        self.release(usage.input_tokens + usage.output_tokens, cost or 0.0)
-        totals.input_tokens += usage.input_tokens
-        totals.output_tokens += usage.output_tokens
-        totals.cache_read_tokens += usage.cache_read_tokens
-        totals.cache_write_tokens += usage.cache_write_tokens
-        totals.cost += cost or 0.0
-        totals.estimated += is_estimate
-        totals.unpriced += cost is None
-        return cost
-
-    def release(self, tokens: int, cost: float) -> None:
-        if self.dollars and self.account.budget:
-            self.account.budget.settle(self.dollars, cost)
-        if self.tokens and self.account.tokens:
-            self.account.tokens.settle(self.tokens, tokens)

@@ -16,8 +16,8 @@ from cameleer_llm.engine.endpoints import Endpoint, Endpoints, Target
 from cameleer_llm.engine.errors import DATA_FAULTS, JAVA_NAMES, Kind, data_fault, kind_named
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.languages import LANGUAGES, Compiled, LanguageOptions
-from cameleer_llm.engine.languages.scanning import Parts
-from cameleer_llm.engine.languages.simple import Simple, constant
+from cameleer_llm.engine.languages.scanning import Parts, constant
+from cameleer_llm.engine.languages.simple import Simple
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.source import Node, OptionsT, Place, Problems, read_resource, suggest_or
 from cameleer_llm.engine.values import converter, crunch, is_true

@@ -36,7 +36,8 @@ from cameleer_llm.core.uri import EndpointUri, parse_uri
 from cameleer_llm.engine import camel_options
 from cameleer_llm.engine.errors import DATA_FAULTS, data_fault
 from cameleer_llm.engine.exchange import Exchange, Processor
-from cameleer_llm.engine.languages.simple import Simple, constant
+from cameleer_llm.engine.languages.scanning import constant
+from cameleer_llm.engine.languages.simple import Simple
 from cameleer_llm.engine.lifecycle import Engine, Hook, Route
 from cameleer_llm.engine.source import OptionsT, read_resource
 from cameleer_llm.engine.values import to_text

@@ -185,7 +185,9 @@ def unreadable(error: Exception, sample: str = "") -> ModelError:
 
 def _network_error(error: BaseException) -> ModelError:
     if isinstance(error, TimeoutError):
-        return ModelError("No connection was made within connectTimeout.", "timeout", retryable=True)
+        unsent = ModelError("No connection was made within connectTimeout.", "timeout", retryable=True)
+        unsent.cost = 0.0
+        return unsent
     said = re.sub(r"//[^/@\s]+@", "//", str(error))  # A proxy's URL may hold a password.
     said = re.sub(r" ssl:(default|True|<.*?>)", "", said) or type(error).__name__
     untrusted = isinstance(error, ssl.SSLCertVerificationError) or "CERTIFICATE_VERIFY_FAILED" in said

@@ -45,7 +45,7 @@ def test_data_stays_inside_a_json_string(value):
 def test_data_stays_inside_a_jsonpath_string(value):
     rows = [{"k": value}, {"k": value + "!"}]
     for path in ("$[?(@.k == '${body}')]", '$[?(@.k == "${body}")]'):
-        assert parser().jsonpath(path)(rows, Exchange(value)) == rows[:1]
+        assert parser().braces.jsonpath(path)(rows, Exchange(value)) == rows[:1]
 
 
 @seeded

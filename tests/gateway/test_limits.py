@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import json
+import socket
 from collections import Counter
 from pathlib import Path
 
@@ -337,3 +338,18 @@ def test_a_picture_is_reserved_for_however_its_json_is_spelled(form):
             bounds_of(getattr(clients, form).FORMAT.read(body.encode(), []).request).input_tokens
             > IMAGE_TOKENS
         )
+
+
+async def test_a_call_that_never_connected_costs_nothing():
+    # A listener whose queue is full lets no further connection be made.
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as full,
+        socket.create_connection(full.getsockname()),
+    ):
+        url = f"http://127.0.0.1:{full.getsockname()[1]}/v1"
+        options = f"provider=custom&model=priced&baseUrl={url}&connectTimeout=100&readTimeout=2s&maxRetries=0"
+        configure(f'm = "llm:chat-completion?{options}"')
+        async with serving() as gateway:
+            assert (await gateway.post("chat")).status == 504
+    [row] = await usage()
+    assert (row["failures"], row["input_tokens"]) == (1, 0)

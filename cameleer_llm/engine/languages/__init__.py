@@ -11,8 +11,8 @@ from cameleer_llm.core.options import Options
 from cameleer_llm.engine.errors import refusal
 from cameleer_llm.engine.exchange import Exchange
 from cameleer_llm.engine.languages import queries
-from cameleer_llm.engine.languages.scanning import FUNCTION_START, Compute
-from cameleer_llm.engine.languages.simple import Simple, constant
+from cameleer_llm.engine.languages.scanning import FUNCTION_START, Compute, constant
+from cameleer_llm.engine.languages.simple import Simple
 from cameleer_llm.engine.values import from_json, to_json, to_text, type_named, unescape
 
 UNSUPPORTED = (
@@ -82,7 +82,7 @@ def constant_text(options: LanguageOptions, parser: Simple, is_predicate: bool) 
 
 def _named(kind: str) -> Callable[[LanguageOptions, Simple, bool], Compiled]:
     def language(options: LanguageOptions, parser: Simple, is_predicate: bool) -> Compiled:
-        read, name = parser.reader(kind), options.expression
+        read, name = parser.braces.reader(kind), options.expression
         if not name or "${" in name:
             raise ConfigError(f"'{kind}' takes a plain name. For ${{...}}, use 'simple'.")
         return Compiled(lambda exchange: read(exchange, name))
@@ -101,7 +101,9 @@ def _subject(options: SourceOptions, parser: Simple) -> Compute:
 def jsonpath(options: JsonPathOptions, parser: Simple, is_predicate: bool) -> Compiled:
     """A JSONPath. It may hold `${...}`, and end in `.length()`, `.sum()`, `.min()`, `.max()` or `.avg()`."""
     subject = _subject(options, parser)
-    query = parser.jsonpath(options.expression, missing_is_null=is_predicate or options.suppress_exceptions)
+    query = parser.braces.jsonpath(
+        options.expression, missing_is_null=is_predicate or options.suppress_exceptions
+    )
     wants_one = options.unpack_array or type_named(options.result_type or "List") not in (list, object)
 
     def compute(exchange: Exchange) -> Any:

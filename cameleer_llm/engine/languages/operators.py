@@ -111,3 +111,9 @@ OPERATORS: dict[str, Operator] = {
 }
 # What the right side has to be, checked at load when it is written out.
 OPERAND_CHECKS: dict[str, Callable[[str], object]] = {"regex": re.compile, "range": bounds, "is": type_named}
+OPERATOR = rf"\s({'|'.join(map(re.escape, sorted(OPERATORS, key=len, reverse=True)))})\s"
+LOGICAL = r"\s(&&|\|\|)\s"
+
+
+def is_test(masked: str) -> bool:
+    return re.search(f"{OPERATOR}|{LOGICAL}", masked) is not None

@@ -66,3 +66,7 @@ def is_quoted(text: str) -> bool:
 
 def unquoted(text: str) -> str:
     return text[1:-1] if is_quoted(text) else text
+
+
+def constant(value: Any) -> Compute:
+    return lambda _: value
