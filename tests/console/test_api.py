@@ -77,7 +77,9 @@ async def test_every_worker_takes_the_link_and_a_server_with_keys_keeps_it_out_o
         first, second = [await server.client_of(pid) for pid in server.pids]
         token = (await (await first.post("/console/api/pass", headers=bearing(link))).json())["pass"]
         assert (await second.get(f"{PAGES}/overview", headers=bearing(token))).status == 200
-    await new_key("team")
+        await new_key("team")
+        assert (await second.get(f"{PAGES}/overview", headers=bearing(token))).status == 401
+        assert (await first.post("/console/api/pass", headers=bearing(link))).status == 401
     async with started("--port", "0") as server:
         assert f"Console: {server.url}/console\n" in server.log
 

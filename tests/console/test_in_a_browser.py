@@ -139,3 +139,19 @@ async def test_a_key_signs_in_outlasts_a_restart_and_is_revoked(shop, sim, page)
         await cameleer("keys", "revoke", "ada")
         await expect(page.get_by_role("alert")).to_contain_text("revoked")
         await expect(page.get_by_role("table")).to_have_count(0)
+
+
+async def test_huge_arguments_are_folded_and_fill_a_page_sooner(shop, sim, page):
+    async with serving(shop, sim):
+        for name in ("first", "second"):
+            await shop.post("/tools/refund", LARGE | {"order_id": f"{'word ' * 120_000}{name}"})
+        await page.goto(shop.url)
+        await expect(page).to_have_url(f"{shop.url}/console")
+        await page.goto(shop.link)
+        await page.get_by_text("2 calls waiting for you").click()
+        await expect(page.get_by_role("article")).to_have_count(1)
+        await expect(page.get_by_role("button", name="Approve")).to_be_in_viewport()
+        await fits_every_screen(page, "huge")
+        await expect(page.locator("details")).to_contain_text("word first")
+        await page.get_by_role("link", name="Next page").click()
+        await expect(page.get_by_text("600,006 characters: open to read them")).to_be_visible()

@@ -34,11 +34,12 @@ class Console:
     """The gate lets anyone this far, since the page holds no data. Its API asks for an admin."""
 
     def __init__(self, engine: Engine) -> None:
-        self.routes = [Route("/console", self), Route("/console/{rest:path}", self)]
+        self.routes = [Route("/", self), Route("/console", self), Route("/console/{rest:path}", self)]
         self._sign_in = SignIn(engine)
         self._api = Router([*api_routes(engine), *ledger_routes(engine)])
         self._router = Router(
             [
+                Route("/", RedirectResponse("console")),
                 Route("/console", _file),
                 Route("/console/", RedirectResponse("../console")),
                 Route("/console/{name}", _file),
@@ -56,7 +57,7 @@ class Console:
         await self._router(scope, receive, send_with_headers)
 
     async def _for_admins(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["user"] = self._sign_in.admin_of(Request(scope))
+        scope["user"] = await self._sign_in.admin_of(Request(scope))
         await self._api(scope, receive, send)
 
 

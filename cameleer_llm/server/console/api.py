@@ -1,6 +1,7 @@
 """What the console's pages ask for. Each answer is one read of the store, whose size does not grow with it."""
 
 from collections.abc import Callable, Mapping
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -22,6 +23,7 @@ from cameleer_llm.store import Transaction, allowances, calls, runs, traffic
 from cameleer_llm.store.access_keys import AccessKey
 
 PAGE = 25
+ARGUMENT_CHARS_IN_A_PAGE = 1_000_000
 
 Query = Mapping[str, str]
 
@@ -56,7 +58,9 @@ def _providers(tx: Transaction, query: Query) -> Json:
 
 def _inbox(tx: Transaction, query: Query) -> Json:
     found = calls.pending_after(tx, place_in(query), PAGE + 1, None)
-    shown, after = page_of(found, PAGE, lambda call: f"{call.asked_at}~{call.id}")
+    sizes = accumulate(len(call.arguments) for call in found[:PAGE])
+    fitting = sum(size <= ARGUMENT_CHARS_IN_A_PAGE for size in sizes)
+    shown, after = page_of(found, max(fitting, 1), lambda call: f"{call.asked_at}~{call.id}")
     return {"calls": [waiting_call(tx, call) for call in shown], "next": after}
 
 

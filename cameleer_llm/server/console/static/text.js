@@ -1,8 +1,10 @@
 // Text that a model, a tool or a caller wrote, shown so that it cannot look like something that it is not.
 
 import { h } from "./dom.js";
+import { count } from "./format.js";
 
 const MAX_MARKS = 2000;
+const MAX_UNFOLDED_CHARS = 5000;
 const UNSEEN = String.raw`(?![ \t\n])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]`;
 // A right-to-left letter turns round the numbers near it, unless its run is set apart.
 const LETTER = String.raw`[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}]`;
@@ -40,6 +42,12 @@ function grouped(number) {
   return /^-?\d{7,}$/.test(whole) && h("small", [BigInt(whole).toLocaleString("en-US"), ...fraction].join("."));
 }
 
+// Laying out a megabyte takes seconds, and would put the other arguments and the buttons out of sight.
+function foldedIfLong(value) {
+  if (value.length <= MAX_UNFOLDED_CHARS) return text(value);
+  return h("details", h("summary.caution", `${count(value.length)} characters: open to read them`), text(value));
+}
+
 /** A call's arguments, whole. The server sends each as text, so no number is rounded. */
 export function argumentList(fields) {
   if (!fields.length) return h("p.quiet", "No arguments.");
@@ -48,7 +56,7 @@ export function argumentList(fields) {
     h(
       "dl.arguments",
       fields.map(({ path, kind, text: value }) =>
-        h("div", h("dt", text(path)), h(`dd.${kind}`, text(value), kind === "number" && grouped(value))),
+        h("div", h("dt", text(path)), h(`dd.${kind}`, foldedIfLong(value), kind === "number" && grouped(value))),
       ),
     ),
     all.search(ANY_UNSEEN) >= 0 && h("p.caution", "These arguments hold invisible characters, shown by their codes."),
