@@ -12,6 +12,8 @@ import typer
 
 from cameleer_llm import ConfigError, Document, Image, Model, ModelError, Reply
 from cameleer_llm.cli.common import ConfigFile, fail
+from cameleer_llm.cli.output import without_controls
+from cameleer_llm.config import load_config
 
 
 def ask(
@@ -26,7 +28,12 @@ def ask(
     config: ConfigFile = None,
 ) -> None:
     """Make one call, and print the answer as it arrives."""
-    client = Model(model, config=config)
+    settings = load_config(config)
+    if model in settings.models and not {"/", ":"} & set(model):
+        fail(
+            f"'{model}' is a name for the gateway and for batches. Here, write provider/model or an endpoint URI."
+        )
+    client = Model(model, config=settings)
     written = " ".join(prompt or ())
     text = "\n\n".join(part for part in (written, _piped_text(written)) if part.strip())
     content = [*([text] if text else ()), *map(_attachment, attach or ())]
@@ -54,10 +61,10 @@ def ask(
 
 async def _print_answer(model: Model, content: list[str | Image | Document], system: str | None) -> Reply:
     async with model, model.stream(content, system=system) as stream:
-        text = "\n"
+        text, shown = "\n", without_controls if sys.stdout.isatty() else str
         try:
             async for text in stream.text():
-                print(text, end="", flush=True)
+                print(shown(text), end="", flush=True)
         finally:
             print(end="" if text.endswith("\n") else "\n")
     return stream.reply

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import re
 import sys
 import threading
 import time
@@ -16,6 +15,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from cameleer_llm.cli.output import without_controls
 from cameleer_llm.core.logs import logged_traceback, request_id
 from cameleer_llm.core.tracing import current_ids
 
@@ -37,8 +37,6 @@ PATIENCE_AT_EXIT_SECONDS = 5.0
 _GATHER_SECONDS = 0.01  # Waking the writer for each line would cost more than making the line.
 _ATOMIC_BYTES = 4096  # A pipe keeps a write of this size whole, so workers' lines do not mix.
 
-# Controls, Unicode's line separators, and the marks that reorder text.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _COLOURS = {"DEBUG": 2, "WARNING": 33, "ERROR": 31, "CRITICAL": 31}
 
 
@@ -93,8 +91,7 @@ class TextFormatter(logging.Formatter):
         message, exception, _ = (fields.pop(name, "") for name in ("message", "exception", "span_id"))
         name = record.name.removeprefix("cameleer.route.")
         text = " ".join([f"{name}: {message}", *(f"{key}={value}" for key, value in fields.items())])
-        text = f"{text}\n{exception}" if exception else text
-        text = _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+        text = without_controls(f"{text}\n{exception}" if exception else text)
         level = f"{record.levelname:7}"
         if colour := self._colours.get(record.levelname):
             level = f"\x1b[{colour}m{level}\x1b[0m"

@@ -1,6 +1,7 @@
 """Printing what models, tools and callers wrote, so that a terminal shows it and never obeys it."""
 
 import json
+import re
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -8,6 +9,14 @@ import msgspec
 import typer
 
 from cameleer_llm.core.messages import Json
+
+# Controls, Unicode's line separators, and the marks that reorder text.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def without_controls(prose: str) -> str:
+    """Gentler than `as_text`: tabs, and the joiners that emoji and some scripts need, stay."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], prose.replace("\r\n", "\n"))
 
 
 def as_text(value: object) -> str:

@@ -48,7 +48,7 @@ def run(
     log_format: LogFormat = "text",
     access_log: AccessLog = False,
 ) -> None:
-    """Run route files, and serve those that start from HTTP."""
+    """Serve the gateway, the console and route files, on one port."""
     from cameleer_llm.runtime import Runtime
 
     given = parse_properties(properties)

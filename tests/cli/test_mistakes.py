@@ -1,5 +1,6 @@
 """What a newcomer gets wrong in a new project, and what the terminal then says."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -66,3 +67,20 @@ def test_a_default_duration_can_be_typed_as_it_is_shown():
     for written in ("30d", "1h", "90s", "1500ms", "500ms", "0ms"):
         assert format_duration(parse_duration(written)) == written
     assert route_schema()["definitions"]["parameters.llm"]["properties"]["retryDelay"]["default"] == "500ms"
+
+
+def test_ask_explains_a_name_from_the_config():
+    invoke("init")
+    assert "'chat' is a name for the gateway" in invoke("ask", "chat", "Hi").stderr
+
+
+def test_an_answer_cannot_drive_a_terminal_and_is_piped_unchanged(sim):
+    sim.default = "a\tb\x1b[2J"
+    command = [sys.executable, "-m", "cameleer_llm", "ask", sim.endpoint("anthropic"), "Hi"]
+    assert subprocess.check_output(command, stdin=subprocess.DEVNULL) == b"a\tb\x1b[2J\n"
+    screen, terminal = pytest.importorskip("pty").openpty()
+    subprocess.run(command, stdin=subprocess.DEVNULL, stdout=terminal, check=True)
+    shown = os.read(screen, 1000)
+    os.close(screen)
+    os.close(terminal)
+    assert shown.startswith(b"a\tb\\x1b[2J")
