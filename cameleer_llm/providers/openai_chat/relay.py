@@ -65,8 +65,8 @@ def with_plain_content(message: Json) -> Json:
     return message | {"content": text} | ({"reasoning_content": thought} if thought else {})
 
 
-def _lacks_indexes(value: object) -> bool:
-    return isinstance(value, list) and any(isinstance(each, dict) and "index" not in each for each in value)
+def _lacks_indexes(entries: list[object]) -> bool:
+    return any(isinstance(each, dict) and "index" not in each for each in entries)
 
 
 class _CallTracker(ChatStream):
@@ -130,8 +130,10 @@ class ChatRelay(Relay):
         self.add(chunk)
         if not chunk.get("choices"):
             return b"" if chunk.get("usage") else data_frame(chunk | {"choices": []})
-        fitted = chunk | {"object": CHUNK} | ({"usage": None} if chunk.get("usage") else {})
-        choices = fitted["choices"] = [self._fit_choice(choice) for choice in chunk["choices"]]
+        choices = list(map(self._fit_choice, chunk["choices"]))
+        fitted = {**chunk, "object": CHUNK, "choices": choices}
+        if chunk.get("usage"):
+            fitted["usage"] = None
         for position, choice in enumerate(choices):
             if choice["index"] == 0 and choice.get("finish_reason"):
                 if len(choices) == 1 and not any(choice["delta"].values()):
@@ -157,8 +159,9 @@ class ChatRelay(Relay):
         if index == 0 and delta.get("tool_calls"):
             delta["tool_calls"] = list(map(self._fit_call, delta["tool_calls"], self._tracker.owners))
         # The SDK cannot add to a list whose entries have no index, such as annotations. It gets each one whole.
-        for name in [name for name, value in delta.items() if index == 0 and _lacks_indexes(value)]:
-            self._lists.setdefault(name, []).extend(delta.pop(name))
+        for name, value in tuple(delta.items()) if index == 0 else ():
+            if type(value) is list and _lacks_indexes(value):
+                self._lists.setdefault(name, []).extend(delta.pop(name))
         return choice | {"index": index, "delta": delta}
 
     def _fit_call(self, fragment: Json, call: StreamedCall) -> Json:

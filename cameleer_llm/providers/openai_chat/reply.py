@@ -29,7 +29,8 @@ def decode(body: Json, issuer: str) -> Reply:
     message = choice["message"]
     finish = choice.get("finish_reason") or "unknown"
     parts = list(assistant_parts(message))
-    _name_calls(parts)
+    if message.get("tool_calls"):
+        _name_calls(parts)
     last = parts[-1] if parts and finish in ("unknown", "length") else None
     if isinstance(last, ToolCall) and not message["tool_calls"][-1].get("function", {}).get("arguments"):
         parts[-1] = replace(last, invalid_arguments="")  # It may have been cut before its arguments.
@@ -85,9 +86,8 @@ def assistant_parts(message: Json) -> tuple[Part, ...]:
 def reasoning_text(message: Json) -> str:
     if isinstance(text := message.get("reasoning_content") or message.get("reasoning"), str):
         return text
-    return "".join(
-        each.get("text") or each.get("summary") or "" for each in message.get("reasoning_details") or ()
-    )
+    details = message.get("reasoning_details")
+    return "".join([each.get("text") or each.get("summary") or "" for each in details]) if details else ""
 
 
 def split_content(chunks: list[Any]) -> tuple[str, str]:

@@ -49,11 +49,13 @@ class ChatStream(StreamDecoder):
                 continue
             if delta := choice.get("delta"):
                 text = delta.get("content")
-                if isinstance(text, str) and len(delta) == 1:  # Nearly every chunk is this case, or the next.
+                # Nearly every chunk is one of the first two cases. Some vendors repeat the role in each.
+                fields = len(delta) - ("role" in delta)
+                if fields == 1 and isinstance(text, str):
                     if text:
                         self._text.append(text)
                         self.events.append(TextDelta(text))
-                elif len(delta) == 1 and "tool_calls" in delta:
+                elif fields == 1 and "tool_calls" in delta:
                     for fragment in delta["tool_calls"] or ():
                         self._add_call(fragment)
                 else:
@@ -94,7 +96,7 @@ class ChatStream(StreamDecoder):
     def _add_detail(self, detail: Json) -> None:
         """OpenRouter streams each signed block in pieces, and takes it back only whole."""
         last = self._details[-1][0] if self._details else {}
-        continues = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        continues = last.get("type") == detail.get("type") and last.get("index") == detail.get("index")
         if not self._details or not continues or last.get("signature") or last.get("data"):
             self._details.append(({}, []))
         merged, fragments = self._details[-1]

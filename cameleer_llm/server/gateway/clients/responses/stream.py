@@ -46,11 +46,13 @@ class ResponsesWriter(StreamWriter):
 
     def text(self, text: str) -> bytes:
         start = b"" if self._open.get("type") == "message" else self._start(message_item(text))
-        return start + self._extend(text)
+        self._fragments.append(text)
+        return start + self._delta(text)
 
     def reasoning(self, text: str) -> bytes:
         start = b"" if self._open.get("type") == "reasoning" else self._start(reasoning_item(text))
-        return start + self._extend(text)
+        self._fragments.append(text)
+        return start + self._delta(text)
 
     def closing(self, reply: Reply) -> bytes:
         calls, token = self._response.calls(reply)
@@ -78,10 +80,6 @@ class ResponsesWriter(StreamWriter):
         closed = self._close()
         self._open = item
         return closed + self._added(item) + self._part_added(item, 0)
-
-    def _extend(self, text: str) -> bytes:
-        self._fragments.append(text)
-        return self._delta(text)
 
     def _close(self) -> bytes:
         if not (item := self._open):
