@@ -1,12 +1,13 @@
 """The queries that wait for a store's one connection. Those that wait together are committed together."""
 
 import asyncio
-from collections import deque
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import groupby
+from queue import SimpleQueue
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from cameleer_llm.store.sqlite import Sqlite
 from cameleer_llm.store.transaction import WAIT_SECONDS, Mode, StoreError, Transaction
@@ -21,41 +22,44 @@ MAX_QUERIES_IN_A_COMMIT = 32
 
 class _Job(NamedTuple):
     query: Callable[[Transaction], Any]
-    mode: Mode
+    mode: Mode | Literal["close"]
     asked_at: float
     answer: asyncio.Future[Any]
 
 
 class Backlog:
-    """Any event loop may add to it, and one thread works through it in order."""
+    """Any event loop may add to it, and one thread works through it in order. An executor costs thrice as much."""
 
     def __init__(self, database: "Sqlite | Postgres") -> None:
         self._database = database
-        self._jobs: deque[_Job] = deque()
-        self._thread = ThreadPoolExecutor(1, "cameleer-store")
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._has_thread = threading.Lock()
+        """Taken by the first job, for good."""
         self._busy_since: float | None = None
-        self._was_used = False
 
-    async def run(self, query: Callable[[Transaction], T], mode: Mode) -> T:
-        self._was_used = True
+    async def run(self, query: Callable[[Transaction], T], mode: Mode | Literal["close"]) -> T:
         loop, asked_at = asyncio.get_running_loop(), monotonic()
         answer: asyncio.Future[T] = loop.create_future()
-        if asked_at - (self._busy_since or asked_at) >= 2 * WAIT_SECONDS:
+        if mode != "close" and asked_at - (self._busy_since or asked_at) >= 2 * WAIT_SECONDS:
             self._give_up(answer)
             return answer.result()
+        if self._has_thread.acquire(blocking=False):
+            threading.Thread(target=self._work, name="cameleer-store", daemon=True).start()
         timer = loop.call_later(2 * WAIT_SECONDS, self._give_up, answer)
         try:
-            self._jobs.append(_Job(query, mode, asked_at, answer))
-            self._thread.submit(self._work)
+            self._jobs.put(_Job(query, mode, asked_at, answer))
             return await answer
         finally:
             timer.cancel()
 
     async def close(self) -> None:
-        if self._was_used:
-            closing = asyncio.wrap_future(self._thread.submit(self._database.close))
-            if not (await asyncio.wait([closing], timeout=2 * WAIT_SECONDS))[0]:
-                self._database.interrupt()
+        if self._has_thread.locked():
+            with suppress(StoreError):
+                await self.run(lambda _: None, "close")
+
+    def abandon(self) -> None:
+        """Ends the thread, once no one can ask or wait any more."""
+        self._jobs.put(None)
 
     def _give_up(self, answer: asyncio.Future[Any]) -> None:
         if not answer.done():
@@ -66,14 +70,28 @@ class Backlog:
         return StoreError(f"The store {self._database.name} did not answer within {WAIT_SECONDS:g} s.")
 
     def _work(self) -> None:
-        """It is called once for each job, and so finds none if an earlier call took several."""
-        group: list[_Job] = []
-        while self._jobs and len(group) < MAX_QUERIES_IN_A_COMMIT:
-            # A read must not come to wait for the writers' lock.
-            if group and (self._jobs[0].mode == "read") != (group[0].mode == "read"):
-                break
-            group.append(self._jobs.popleft())
-        self._commit(group)
+        while self._work_on_next():  # A call of its own, so that an idle thread keeps no job alive.
+            pass
+
+    def _work_on_next(self) -> bool:
+        jobs = [self._jobs.get()]
+        while len(jobs) < MAX_QUERIES_IN_A_COMMIT and not self._jobs.empty():
+            jobs.append(self._jobs.get())
+        # Reads are kept apart, since they must not wait for the writers' lock.
+        for kind, group in groupby(
+            filter(None, jobs), lambda job: "synced" if job.mode == "unsynced" else job.mode
+        ):
+            if kind == "close":
+                self._close(list(group))
+            else:
+                self._commit(list(group))
+        return None not in jobs
+
+    def _close(self, jobs: list[_Job]) -> None:
+        with suppress(Exception):  # All that it wrote has been committed, and the thread must go on.
+            self._database.close()
+        for job in jobs:
+            _reply(job)
 
     def _commit(self, jobs: list[_Job]) -> None:
         now = monotonic()
@@ -96,8 +114,9 @@ class Backlog:
 
         self._busy_since = now
         try:
+            modes = {job.mode for job in jobs}
             self._database.transact(
-                in_turn, "synced" if any(j.mode == "synced" for j in jobs) else jobs[0].mode
+                in_turn, "synced" if "synced" in modes else "read" if "read" in modes else "unsynced"
             )
         except BaseException as error:
             # A commit that failed may yet have been made. Short of that, all was rolled back.

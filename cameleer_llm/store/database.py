@@ -1,6 +1,7 @@
 """Finding the store's database, and running transactions on it off the event loop."""
 
 import os
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
@@ -50,6 +51,7 @@ class Store:
         """Fit to show: it has no password."""
         self.file = self._database.file
         self._backlog = Backlog(self._database)
+        weakref.finalize(self, self._backlog.abandon).atexit = False
 
     @property
     def exists(self) -> bool:

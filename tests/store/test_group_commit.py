@@ -1,12 +1,14 @@
 """Queries that wait together share a commit, and nothing else."""
 
 import asyncio
+import gc
 import threading
 
 import pytest
 
-from cameleer_llm.store import StoreError, audit
+from cameleer_llm.store import Store, StoreError, audit
 from cameleer_llm.store.backlog import MAX_QUERIES_IN_A_COMMIT
+from tests.models.common import until
 
 
 def note(tx, text):
@@ -90,6 +92,13 @@ async def test_a_commit_that_may_have_been_made_is_not_made_again(store, monkeyp
     monkeypatch.setattr(store._database, "transact", lose_the_answer)
     ends = await queued(store, [store.run(note, text) for text in "ab"])
     assert ([type(each) for each in ends], await notes(store)) == ([StoreError] * 2, ["a", "b"])
+
+
+async def test_a_store_that_is_dropped_leaves_no_thread():
+    store = Store("memory:")
+    thread = await store.run(lambda _, kept: threading.current_thread(), store)
+    del store
+    await until(lambda: gc.collect() >= 0 and not thread.is_alive())
 
 
 async def test_text_in_a_write_stays_text(store):
