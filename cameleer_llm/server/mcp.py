@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import logging
+from contextvars import ContextVar
 from importlib.metadata import version
 from typing import Any
 
@@ -21,6 +22,7 @@ from cameleer_llm.agent.tools import Tool
 from cameleer_llm.components.agents.toolbox import Toolbox
 from cameleer_llm.core.logs import logged_traceback
 from cameleer_llm.core.messages import Document, Image, Json, Text
+from cameleer_llm.core.tracing import tracer
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.server.bodies import parse_object
@@ -37,6 +39,7 @@ LATE_RESULT_SECONDS = 3600
 """After a timeout, the same arguments ask for that call's result for this long. Then they are a new call."""
 
 Context = ServerRequestContext[Any, Request]
+_caller: ContextVar[Caller] = ContextVar("caller")
 
 
 class McpEndpoint:
@@ -49,7 +52,10 @@ class McpEndpoint:
             version=version("cameleer-llm"),
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
+            get_tool_input_schema=self._schema_of,  # Without it, the library lists every tool on each call.
         )
+        if tracer() is None:
+            server.middleware.clear()  # It makes spans, at a cost even when they go nowhere.
         sessions = StreamableHTTPSessionManager(
             server,
             stateless=True,  # So each request is judged by its own key, and any worker can answer it.
@@ -67,7 +73,14 @@ class McpEndpoint:
                 message["status"] = scope.get(_STATUS_IN_SCOPE, message["status"])
             await send(message)
 
+        _caller.set(scope["user"])
         await self._app(scope, receive, send_with_status)
+
+    def _schema_of(self, name: str) -> Json | None:
+        try:
+            return self._exposed.find(_caller.get(), name).spec.schema
+        except HTTPException:  # The call itself will be refused.
+            return None
 
     async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
         assert context.request
