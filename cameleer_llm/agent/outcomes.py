@@ -11,6 +11,9 @@ from cameleer_llm.store.calls import CallRow
 MAX_RESULT_CHARS = 4_000_000
 
 _canonical = msgspec.json.Encoder(enc_hook=plain_value, order="sorted")
+_with_whole_numbers = msgspec.json.Decoder(
+    float_hook=lambda text: int(number) if (number := float(text)).is_integer() else number
+).decode
 
 
 class ToolOutput(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -106,13 +109,5 @@ class Outcome(msgspec.Struct, frozen=True):
 
 def digest(*values: object) -> str:
     """The same for values that are equal as JSON, in any key order, and for 10 and 10.0."""
-    plain = msgspec.json.decode(_canonical.encode(values))
-    return hashlib.sha256(_canonical.encode(_whole_numbers(plain))).hexdigest()[:32]
-
-
-def _whole_numbers(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_whole_numbers(item) for item in value]
-    if isinstance(value, dict):
-        return {name: _whole_numbers(item) for name, item in value.items()}
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    plain = _with_whole_numbers(_canonical.encode(values))
+    return hashlib.sha256(_canonical.encode(plain)).hexdigest()[:32]

@@ -14,6 +14,7 @@ from cameleer_llm.engine.values import from_json, to_bytes, to_text
 log = logging.getLogger("cameleer")
 
 _CHARSET = re.compile(r"charset=\"?([\w-]+)", re.IGNORECASE)
+_TEXTUAL = re.compile(r"text/|[^;]*(json|xml|yaml|urlencoded)|\Z", re.IGNORECASE)
 _NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _OURS = re.compile(r"\s*(org\.apache\.)?camel", re.IGNORECASE)
@@ -42,9 +43,10 @@ def incoming(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
 def outgoing(exchange: Exchange, wanted: Callable[[str], bool]) -> list[tuple[str, str]]:
     """The wanted headers. One that cannot be a header line, such as a map or a paragraph, is left out."""
     lines = []
-    for name, value in exchange.headers.items():
-        if name.lower() in _HOP_BY_HOP or _OURS.match(name) or not _NAME.fullmatch(name) or not wanted(name):
+    for name in exchange.headers:
+        if _OURS.match(name) or name.lower() in _HOP_BY_HOP or not wanted(name) or not _NAME.fullmatch(name):
             continue
+        value = exchange.headers[name]
         for item in value if isinstance(value, list) else [value]:
             if not isinstance(item, str | bytes | int | float | Decimal):
                 continue
@@ -94,7 +96,7 @@ def is_json(payload: bytes) -> bool:
 def decoded(payload: bytes, media_type: str) -> str | bytes | None:
     """Text where the type says that it is, and bytes otherwise."""
     charset = _CHARSET.search(media_type)
-    if charset or re.match(r"text/|[^;]*(json|xml|yaml|urlencoded)|\Z", media_type, re.IGNORECASE):
+    if charset or _TEXTUAL.match(media_type):
         with suppress(LookupError, UnicodeError):
             return payload.decode(charset[1] if charset else "utf-8") or None
     return payload or None

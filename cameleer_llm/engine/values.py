@@ -91,13 +91,19 @@ def from_json(value: Any) -> Any:
         raise BodyTooLarge("The JSON", MAX_BODY_BYTES)
     try:
         parsed = msgspec.json.decode(data)
-        if data.count(b"[") + data.count(b"{") <= MAX_JSON_DEPTH or not _too_deep(parsed):
+        if _has_few_brackets(data) or not _too_deep(parsed):
             return parsed
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise RouteError("JsonParseException", f"The body is not JSON: {error}", status=400) from None
     except RecursionError:
         pass
     raise RouteError("JsonParseException", f"The JSON is nested over {MAX_JSON_DEPTH} deep.", status=400)
+
+
+def _has_few_brackets(data: bytes) -> bool:
+    """`count` would take as long as parsing: it looks at every byte, and does not stop at the bound."""
+    without = data.replace(b"[", b"", MAX_JSON_DEPTH + 1).replace(b"{", b"", MAX_JSON_DEPTH + 1)
+    return len(data) - len(without) <= MAX_JSON_DEPTH
 
 
 def _too_deep(value: Any) -> bool:
