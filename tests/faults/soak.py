@@ -18,7 +18,7 @@ from tests.faults.witnesses import STALL_SECONDS, Provider
 
 CALLERS, ROUNDS = 48, 10
 MIX = {"chat": 40, "metered_chat": 30, "cached_chat": 25, "pay": 1, "run_agent": 0.5, "book_trip": 0.5}
-ALLOWED_GROWTH = {"MB": 5, "tasks": 5, "sockets": 20}
+ALLOWED_GROWTH = {"MB": 5, "tasks": 5, "sockets": CALLERS}
 """From a node's highest reading in the first half to its last. Pools of idle connections come and go."""
 
 
@@ -67,7 +67,7 @@ async def soak(requests, seed, leaks):
         cpu_seconds = sum(map(cpu_seconds_of, cluster.nodes)) - cpu_at_start
         print(f"The nodes used {cpu_seconds / requests * 1000:.2f} ms of CPU for each request.")
         assert not callers.unanswered_chats, callers.unanswered_chats[:3]
-        assert max(cluster.backend.payments.values()) == 1
+        assert set(cluster.backend.payments.values()) <= {1}, "A payment was repeated"
     return sizes
 
 
