@@ -42,7 +42,11 @@ class Meter(Generic[C, R]):
             if target.api == "anthropic"
             else None
         )
-        self._own_input = len(to_json([target.options.system_message, target.options.developer_message]))
+        self._own_input = len(
+            to_json(
+                [target.options.system_message, target.options.developer_message, target.options.json_schema]
+            )
+        )
 
     async def open(self, request: C) -> Stream[R]:
         if not request.scope and not self.books.counts_everyone:

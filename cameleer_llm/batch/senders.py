@@ -10,9 +10,7 @@ import msgspec
 from cameleer_llm.batch.lines import CHAT, EMBEDDINGS, MESSAGES, RESPONSES, Ask, BadLine, id_of, read_ask
 from cameleer_llm.batch.results import Record
 from cameleer_llm.core.messages import Json
-from cameleer_llm.core.output import output_for_schema
 from cameleer_llm.core.reply import Result
-from cameleer_llm.core.request import NativeRequest, Request
 from cameleer_llm.engine import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.values import to_json, to_text
@@ -42,8 +40,6 @@ class ModelSender:
     def __init__(self, entry: Entry, system: str | None, warn: Callable[[str], None]) -> None:
         assert entry.target
         self._entry, self._target, self._system, self._warn = entry, entry.target, system, warn
-        schema = entry.target.options.json_schema
-        self._output = output_for_schema(schema, "camel_schema") if schema else None
 
     def identity(self, fields: Json) -> object:
         ask = self._read(fields)
@@ -67,11 +63,7 @@ class ModelSender:
 
     async def _chat(self, ask: Ask, record: Record) -> tuple[Result, Callable[[], bytes]]:
         asked = _asked(ask.path, self._with_system(ask), self._target.model)
-        request: Request | NativeRequest = asked.request
-        if self._output:
-            request = asked.request.translate()
-            request.output = request.output or self._output
-        reply = await (await self._entry.chat.open(request)).whole()
+        reply = await (await self._entry.chat.open(asked.request)).whole()
         record.output, record.finish = reply.text, reply.finish
         record.tool_calls = [
             {"id": call.id, "name": call.name, "arguments": call.invalid_arguments or call.arguments}

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 MAX_FALLBACKS = 16
 
 # Never a key, an address or a header; nor what only one API would understand.
-_INHERITED = set(ReliabilityOptions.__struct_fields__) - {"additional_body_property"}
+_INHERITED = set(ReliabilityOptions.__struct_fields__) - {"additional_body_property"} | {"json_schema"}
 _STARTS_A_MODEL = re.compile(r"[\w.-]+[:/]\S")
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from cameleer_llm.core.errors import ModelError, bad_reply, invalid_request
 from cameleer_llm.core.messages import Json
+from cameleer_llm.core.output import output_for_schema
 from cameleer_llm.core.reply import Billing, Embeddings, Reply, Result
 from cameleer_llm.core.request import EmbeddingRequest, NativeRequest, Request, to_json
 from cameleer_llm.core.stream import Event, Stream, ToolCallDelta, replay
@@ -79,6 +80,8 @@ class ChatProvider(Provider):
         self._format: WireFormat = importlib.import_module(f"{__package__}.{_FOLDERS[target.api][0]}").FORMAT
         self._prompts = PromptMaker(target, self._format, stands_in_for)
         self._urls = [self._format.url(target, streamed) for streamed in (False, True)]
+        schema = target.options.json_schema
+        self._output = output_for_schema(schema, "camel_schema") if schema else None
 
     async def open(
         self, request: Request | NativeRequest, native: NativeRequest | None = None
@@ -89,10 +92,11 @@ class ChatProvider(Provider):
             new_decoder, headers = self._format.stream_decoder, None
             if isinstance(request, NativeRequest):
                 native = request
-                if native.wire_format == target.api and self._format.relay:
+                if native.wire_format == target.api and self._format.relay and not self._output:
                     new_decoder, headers = self._format.relay, native.headers
                 else:
                     request = self._prompts.translated(native)
+                    request.output = request.output or self._output
             decoder = new_decoder() if request.stream else None
             body = self._encode_for_client(request) if native else self._encode(request)
             incoming = await self.upstream.post(self._urls[request.stream], body, headers)
