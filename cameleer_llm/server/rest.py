@@ -27,6 +27,7 @@ from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.engine.values import crunch, from_json, name_matcher, to_int, to_json
 from cameleer_llm.server.bodies import read_body
+from cameleer_llm.server.hangups import HangUps
 from cameleer_llm.store import StoreError
 
 MAX_PARAMETERS = 1000
@@ -68,6 +69,7 @@ class ByMethod:
 class Handler:
     def __init__(self, served: HttpRoute, engine: Engine) -> None:
         self._served, self._options, self._engine = served, served.options, engine
+        self._hang_ups = HangUps()
         self.is_public = served.options.public
         self._path_names = PATH_PARAMETER.findall(served.path)
         self._is_asked_for = name_matcher(served.options.reply_headers)
@@ -101,9 +103,9 @@ class Handler:
             await send({"type": "http.response.body", "body": b"" if status in _NO_BODY else payload})
 
         work = self._engine.spawn(self._engine.attempt(process, exchange))
-        watcher = asyncio.create_task(_cancel_on_hang_up(request, work, exchange))
+        self._hang_ups.watch(work, request.receive, unless=lambda: exchange.unit.has_effects)
+        work.add_done_callback(self._hang_ups.forget)
         await asyncio.wait([work])
-        watcher.cancel()
         self._engine.count_message()
         # Once a stream has begun, the server breaks the connection, so that a cut reply does not look whole.
         if not work.cancelled() and (failure := work.result()) and not reply_began:
@@ -117,7 +119,7 @@ class Handler:
         exchange.unit.caller = request.user.name
         exchange.unit.request_key = request.headers.get("idempotency-key")
         query = request.scope["query_string"].decode("latin-1")
-        parameters = _parameters(query)
+        parameters = _parameters(query) if query else []
         if "urlencoded" in media_type and _FORM.fullmatch(payload):
             parameters += await crunch(_parameters, payload.decode())
         path_values = (request.path_params[f"p{number}"] for number in range(len(self._path_names)))
@@ -189,15 +191,6 @@ def _parameters(query: str) -> list[tuple[str, str]]:
         return parse_qsl(query, keep_blank_values=True, max_num_fields=MAX_PARAMETERS)
     except ValueError:
         raise HTTPException(400, f"There are over {MAX_PARAMETERS:,} parameters.") from None
-
-
-async def _cancel_on_hang_up(
-    request: Request, work: asyncio.Task[Exception | None], exchange: Exchange
-) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
-    if not exchange.unit.has_effects:
-        work.cancel()
 
 
 def _failure_reply(failure: Exception, exchange: Exchange) -> Response:

@@ -24,11 +24,11 @@ from cameleer_llm.server.gateway.clients import chat, messages, responses
 from cameleer_llm.server.gateway.clients.base import Asked, ClientFormat, Refusal
 from cameleer_llm.server.gateway.clients.carrier import without_refused_signatures
 from cameleer_llm.server.gateway.embeddings import read_embeddings
-from cameleer_llm.server.gateway.hangups import HangUps
 from cameleer_llm.server.gateway.metrics import Metrics
 from cameleer_llm.server.gateway.refusals import providers_own_words, refusal_for
 from cameleer_llm.server.gateway.route_model import request_key
 from cameleer_llm.server.gateway.visit import Visit, facts_of
+from cameleer_llm.server.hangups import HangUps
 from cameleer_llm.server.observed import log_request, logging_requests
 
 Handler = Callable[[Visit, bytes], Awaitable[None]]
