@@ -61,6 +61,13 @@ async def test_the_claim_is_synced_before_the_tool_starts_and_the_result_before_
     assert story == [("synced", "running"), "tool", ("synced", "done"), "model"]  # Nothing else needs a sync.
 
 
+@pytest.mark.parametrize("run_id", [None, "named"])
+async def test_the_turn_is_on_disk_before_any_of_its_effects_starts(sim, agent, run_id):
+    sim.default = once_then_done(("act", {}), ("act", {}))
+    act = tool(lambda: on_disk("SELECT COUNT(*) FROM run_entries WHERE position = 0")[0][0], name="act")
+    assert [each.output.value for each in (await agent(act).run("Go", run_id=run_id)).calls] == [1, 1]
+
+
 async def test_a_repeat_gets_the_recorded_result_flagged_as_a_replay(sim, agent):
     payments = Payments()
     sim.script(calling(REFUND), calling(("refund", {"amount": 10.0, "order_id": "EU-1"})))

@@ -39,6 +39,14 @@ async def test_a_key_reaches_its_own_tools(shop, mode):
         assert (await shop.post("/agents", {})).status == 401
 
 
+async def test_a_call_does_not_list_the_tools(shop, monkeypatch):
+    async with shop.serving(mcpEnabled=True, mcpTags="shop"), client_of(shop) as client:
+        await client.list_tools()
+        listed = []
+        monkeypatch.setattr("cameleer_llm.server.mcp.listing", listed.append)
+        assert ((await client.call_tool("refund", SMALL)).is_error, listed) == (False, [])
+
+
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_an_idempotency_key_in_meta_or_the_header_is_the_one_that_plain_http_takes(shop, mode):
     header = {"Idempotency-Key": "k"}
