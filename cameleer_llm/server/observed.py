@@ -57,6 +57,7 @@ def tracing_requests(app: ASGIApp) -> ASGIApp:
             def report(status: int) -> None:
                 # The gateway has no router, but it gives an id only at its few fixed paths.
                 route = scope["route"].path if "route" in scope else request_id.get() and scope["path"]
+                route = scope.get("written_path", route)
                 span.update_name(f"{method} {route}".strip())
                 facts = {"http.route": route, "cameleer.request.id": request_id.get()}
                 span.set_attributes(tracing.known({**facts, "http.response.status_code": status}))

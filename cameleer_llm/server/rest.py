@@ -77,6 +77,7 @@ class Handler:
         self._max_body = engine.properties.settings(ServerSettings).max_body_size
 
     async def answer(self, request: Request, send: Send) -> None:
+        request.scope["written_path"] = self._served.path  # For its span: the router has {p0} for {name}.
         exchange = await self._exchange(request)
         request_id.set(exchange.id)
         reply_began = False

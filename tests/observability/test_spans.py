@@ -301,3 +301,9 @@ async def test_the_server_exports_over_otlp_and_flushes_at_exit(
     retry, request = (line for line in lines if line.get("request_id") == reply.headers["x-request-id"])
     assert retry["message"].startswith("Retrying") and retry["trace_id"] == f"{TRACE_ID:032x}"
     assert (request["status"], request["model"], request["trace_id"]) == (200, "chat", retry["trace_id"])
+
+
+async def test_a_requests_span_has_the_path_as_its_route_writes_it(runtime, spans):
+    async with serve(runtime("- from: {uri: 'rest:get:/orders/{order-id}', steps: [log: Hi]}")) as client:
+        await client.get("/orders/7")
+    assert '"http.route": "/orders/{order-id}"' in spans.text()

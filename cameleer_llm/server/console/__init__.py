@@ -34,7 +34,11 @@ class Console:
     """The gate lets anyone this far, since the page holds no data. Its API asks for an admin."""
 
     def __init__(self, engine: Engine) -> None:
-        self.routes = [Route("/", self), Route("/console", self), Route("/console/{rest:path}", self)]
+        self.routes = [
+            Route("/", self, methods=["GET"]),
+            Route("/console", self),
+            Route("/console/{rest:path}", self),
+        ]
         self._sign_in = SignIn(engine)
         self._api = Router([*api_routes(engine), *ledger_routes(engine)])
         self._router = Router(
