@@ -21,6 +21,8 @@ from cameleer_llm.core.request import (
 # No tokenizer makes more tokens than bytes. These cover what is not text.
 TEMPLATE_TOKENS = 32
 TOOL_PREAMBLE_TOKENS = 700
+CITATION_PREAMBLE_TOKENS = 700
+PREDEFINED_TOOL_TOKENS = 1200
 IMAGE_TOKENS = 8000
 MAX_DOCUMENT_TOKENS = 1_000_000
 BYTES_IN_A_TYPICAL_TOKEN = 4
@@ -44,7 +46,7 @@ _STORED_INPUT = (
     "plugins",
     *OTHER_MODELS,
 )
-_CHANGES_THE_COST = frozenset((*_STORED_INPUT, "n", "service_tier", "speed"))
+_CHANGES_THE_COST = frozenset((*_STORED_INPUT, "n", "service_tier", "speed", "reasoning"))
 _CLIENT_TOOLS = (
     "function",
     "custom",
@@ -129,7 +131,7 @@ def _input_tokens(request: Request) -> tuple[int, int]:
         elif not isinstance(part, Document):
             tokens += len(to_json(part))
         elif part.data and (part.media_type or "").startswith("text/"):
-            tokens += TEMPLATE_TOKENS + len(part.data) + len(to_json(part.name))
+            tokens += CITATION_PREAMBLE_TOKENS + len(part.data) + len(to_json(part.name))
         else:  # A page is read as text and as a picture.
             documents += min(4 * len(part.data), MAX_DOCUMENT_TOKENS) if part.data else MAX_DOCUMENT_TOKENS
     return tokens + documents, documents
@@ -138,21 +140,26 @@ def _input_tokens(request: Request) -> tuple[int, int]:
 def _native_bounds(request: NativeRequest) -> Bounds:
     fields = request.fields
     tokens, documents, unbounded_by = TEMPLATE_TOKENS + sum(map(len, fields.values())), 0, None
+    predefined = 0
     if "tools" in fields or ("input" in fields and "developer" in request.outline.roles):
         tokens += TOOL_PREAMBLE_TOKENS
-        unbounded_by = next(
-            (f"the tool {each.type[:50]}" for each in _tools_in(request) if each.is_hosted), None
-        )
+        for tool in _tools_in(request):
+            if tool.type not in ("function", "custom", "namespace"):
+                predefined += PREDEFINED_TOOL_TOKENS
+                unbounded_by = f"the tool {tool.type[:50]}" if tool.is_hosted else unbounded_by
     if request.outline.has_media:
         try:
             tokens, documents = _input_tokens(request.translate())
         except ModelError:
             unbounded_by = "media that the gateway cannot read"
+    tokens += predefined
     limits = [_field(fields, name, int) for name in _LIMIT_FIELDS[request.wire_format] if name in fields]
     limit = max((each for each in limits if each and each > 0), default=None)
     if _CHANGES_THE_COST.isdisjoint(fields):
         return Bounds(tokens, limit, 1, None, unbounded_by, documents)
     unbounded_by = next((name for name in _STORED_INPUT if _field(fields, name, object)), unbounded_by)
+    if (_field(fields, "reasoning", dict) or {}).get("mode") == "pro":
+        unbounded_by = "the reasoning mode 'pro'"
     if "n" in fields and not isinstance(_field(fields, "n", object) or 1, int):
         unbounded_by = "an n that is not a whole number"
     return Bounds(

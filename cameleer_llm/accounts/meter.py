@@ -42,11 +42,10 @@ class Meter(Generic[C, R]):
             if target.api == "anthropic"
             else None
         )
-        self._own_input = len(
-            to_json(
-                [target.options.system_message, target.options.developer_message, target.options.json_schema]
-            )
-        )
+        options = target.options
+        own_input = to_json([options.system_message, options.developer_message, options.json_schema])
+        self.added_input = len(own_input) + target.preset.hidden_input_tokens
+        """It grows if the provider is seen to add more."""
 
     async def open(self, request: C) -> Stream[R]:
         if not request.scope and not self.books.counts_everyone:
@@ -111,7 +110,7 @@ class Meter(Generic[C, R]):
         if bounds.unbounded_by and isinstance(request, NativeRequest):
             request = cast(C, without_optional_extras(request))
             bounds = bounds_of(request)
-        input_tokens = bounds.input_tokens + self._own_input
+        input_tokens = bounds.input_tokens + self.added_input
         if (rates := self.rates(input_tokens, bounds.service_tier)) is None:
             raise over_limit(
                 f"{self.label} has no known price, so a key with a budget cannot use it.", 0, 403
@@ -127,6 +126,7 @@ class Meter(Generic[C, R]):
             input_tokens * dearest_input / 1e6 + rates.per_request,
             bounds.choices * rates.output / 1e6,
         )
+        fixed += per_token * self._target.preset.hidden_output_tokens
         asked = bounds.output_tokens or self._target.options.max_tokens
         most = asked or self._default_limit or LARGEST_OUTPUT_TOKENS
         worst = fixed + per_token * most

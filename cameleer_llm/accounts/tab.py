@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from cameleer_llm.accounts.meter import Meter
 
 MAX_CHOICES = 128
+MAX_LEARNED_INPUT_TOKENS = 8000
 TYPICAL_TOKENS_A_SECOND = 50
-"""Reasoning, and a reply that is not streamed, are written unseen. If their client leaves, time is the measure."""
+"""Reasoning, and a reply that is not streamed, are written unseen. If they are cut, time is the measure."""
 
 
 class Tab:
@@ -55,6 +56,8 @@ class Tab:
         totals.waits[bisect_left(WAIT_MS, self.waited * 1000)] += 1
         if result.usage != NO_USAGE:
             cost = self._charge(totals, result.usage, result.cost, is_estimate=False)
+            if self._bounds and (added := result.usage.input_tokens - self._bounds.input_tokens) > 0:
+                self._meter.added_input = max(self._meter.added_input, min(added, MAX_LEARNED_INPUT_TOKENS))
             if result.usage.cache_read_tokens or result.usage.cache_write_tokens:
                 self._count_prompt_caching(totals, result)
         else:
@@ -71,19 +74,21 @@ class Tab:
         totals = self._count_failure(error.kind, said)
         if error.usage != NO_USAGE or error.cost is not None or error.kind not in ("timeout", "bad_reply"):
             self._charge(totals, error.usage, error.cost, is_estimate=False)
-        else:  # The provider may well have read the prompt, and will charge for it.
-            self._estimate(totals, 0)
+        else:  # The provider may well have done the work, and will charge for it.
+            self._estimate(totals, self._unseen_characters() if error.kind == "timeout" else 0)
         return None
 
     def cut(self, characters: int, kind: Kind | None) -> None:
-        if kind is None:
-            bounds = self.bounds()
-            unseen = int((time.monotonic() - self.began) * TYPICAL_TOKENS_A_SECOND)
-            tokens = min(bounds.choices, MAX_CHOICES) * min(
-                unseen, self.output_limit or self._meter.most_output(bounds)
-            )
-            characters = max(characters, tokens * BYTES_IN_A_TYPICAL_TOKEN)
+        if kind in (None, "timeout"):
+            characters = max(characters, self._unseen_characters())
         self._estimate(self._count_failure(kind, "The stream broke off."), characters)
+
+    def _unseen_characters(self) -> int:
+        bounds, seconds = self.bounds(), time.monotonic() - self.began
+        tokens = min(
+            int(seconds * TYPICAL_TOKENS_A_SECOND), self.output_limit or self._meter.most_output(bounds)
+        )
+        return min(bounds.choices, MAX_CHOICES) * tokens * BYTES_IN_A_TYPICAL_TOKEN
 
     def _count(self) -> Traffic:
         totals = self._meter.books.totals_of(self.account.name, self._meter.label)

@@ -66,6 +66,10 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True):
         int,
         "An output limit that the model accepts: Anthropic's API needs one, and a tight budget sends one.",
     ] = 8192
+    hidden_input_tokens: Annotated[
+        int, "Most tokens that the vendor adds to a prompt. A budget reserves them."
+    ] = 0
+    hidden_output_tokens: Annotated[int, "Most tokens that it writes beyond the output limit. Likewise."] = 0
     thinking: Annotated[
         Literal["adaptive", "budget", "nova"] | None, "Anthropic, Bedrock: how to ask for reasoning."
     ] = None

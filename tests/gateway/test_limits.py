@@ -353,3 +353,12 @@ async def test_a_call_that_never_connected_costs_nothing():
             assert (await gateway.post("chat")).status == 504
     [row] = await usage()
     assert (row["failures"], row["input_tokens"]) == (1, 0)
+
+
+async def test_a_call_that_timed_out_pays_for_what_may_have_been_written(sim):
+    sim.default = Answer("Late", delay=20)
+    configure(f'm = "{endpoint(sim, readTimeout=300, maxRetries=0)}"')
+    async with serving() as gateway:
+        assert (await gateway.post("chat", max_tokens=10)).status == 504
+    [row] = await usage()
+    assert (row["output_tokens"], row["estimated"]) == (10, 1)
