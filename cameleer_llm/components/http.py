@@ -5,6 +5,7 @@ import difflib
 import hashlib
 import io
 import re
+from functools import lru_cache
 from typing import Annotated, Literal
 from urllib.parse import quote, unquote_plus
 
@@ -124,6 +125,7 @@ def _kept_to_origin(url: URL, headers: CIMultiDict[str]) -> aiohttp.ClientMiddle
     return strip
 
 
+@lru_cache(maxsize=16)  # A `toD` makes many endpoints, and this set would be most of each.
 def _statuses(ranges: tuple[str, ...]) -> set[int]:
     bounds = [re.fullmatch(r"(\d{3})(?:-(\d{3}))?", each) for each in ranges]
     if not all(bounds):
