@@ -117,7 +117,7 @@ class Callers:
 
     async def book_trip(self):
         order = next(self._orders)
-        if any(
-            each.text == "booked" for each in await self._insist_twice("/trip", "", "shop", {"order": order})
-        ):
+        answers = [each.text for each in await self._insist_twice("/trip", "", "shop", {"order": order})]
+        # One twin may hear "duplicate" while the other is at work. If both do, the trip must have been booked.
+        if "booked" in answers or answers == ["duplicate", "duplicate"]:
             self.booked.add(order)
