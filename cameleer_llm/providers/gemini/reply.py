@@ -1,4 +1,4 @@
-from base64 import b64decode
+from pybase64 import b64decode
 
 from cameleer_llm.core.errors import bad_reply
 from cameleer_llm.core.messages import Image, Json, Message, Part, Reasoning, Text, Unknown, parse_tool_call

@@ -1,7 +1,8 @@
 """Reads the OpenAI-style dicts that most programs already hold their messages and tools in."""
 
-from base64 import b64decode
 from typing import Any
+
+from pybase64 import b64decode
 
 from cameleer_llm.core.messages import Document, Image, Json, Message, Reasoning, Text, ToolCall, ToolResult
 from cameleer_llm.core.request import ToolSpec

@@ -1,8 +1,8 @@
-from base64 import b64decode
 from itertools import chain
 from typing import ClassVar
 
 from msgspec.structs import replace
+from pybase64 import b64decode
 
 from cameleer_llm.core.messages import Document, Image, Json, Message, Part, Text, ToolCall, ToolResult
 from cameleer_llm.core.request import Request, ToolSpec
