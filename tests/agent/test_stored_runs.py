@@ -4,9 +4,11 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from cameleer_llm import Agent, tool
 
-STORED = Path(__file__).parents[1] / "store" / "format-3.sql"
+STORED = Path(__file__).parents[1] / "store"
 
 
 def refunding(paid):
@@ -18,9 +20,10 @@ def refunding(paid):
     return refund
 
 
-async def test_a_waiting_run_in_format_3_finishes(sim, tmp_path):
+@pytest.mark.parametrize("version", [3, 8])
+async def test_a_waiting_run_finishes(sim, tmp_path, version):
     with closing(sqlite3.connect(tmp_path / "state.db")) as database:
-        database.executescript(STORED.read_text())
+        database.executescript((STORED / f"format-{version}.sql").read_text())
     sim.default, paid = "Done", []
     store = f"sqlite:///{tmp_path}/state.db"
     async with Agent(sim.endpoint("anthropic"), tools=[refunding(paid)], store=store) as agent:

@@ -8,6 +8,9 @@ from cameleer_llm.providers.presets import Presets
 from tests.gateway.sdks import FORMATS, HI, SDK_ERRORS, gateway
 from tests.models.recorded import ADDRESSES, CHAT_FILES, load, replaying
 
+# The SDK warns of recorded items that its own types do not know.
+pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+
 COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 

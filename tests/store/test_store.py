@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cameleer_llm import ConfigError
-from cameleer_llm.store import Store, StoreError, keys, sagas
+from cameleer_llm.store import Store, StoreError, access_keys, allowances, keys, sagas, usage
 from tests.servers import free_port
 
 KEY = keys.Key("orders#1", "request-1")
@@ -21,6 +21,16 @@ async def test_a_store_in_format_1_still_opens(open_store, tmp_path):
     assert await store.run(keys.is_claimed, KEY)
     (saga,) = await store.run(sagas.due)
     assert (saga.held_keys, saga.steps) == ([KEY], [sagas.SagaStep(0, "direct:undo", None, {"id": 7})])
+
+
+async def test_a_store_in_format_8_keeps_its_keys_spend_and_usage(open_store, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "state.db")) as database:
+        database.executescript(Path(__file__).with_name("format-8.sql").read_text())
+    store = open_store(f"sqlite:///{tmp_path}/state.db")
+    assert (await store.read(access_keys.find, "team")).granted.budget == 1
+    assert await store.read(allowances.spent, "team") == pytest.approx(0.3)
+    [used] = (await store.read(usage.summed, 0, "team")).values()
+    assert (used.calls, used.hits, used.cost, used.saved_by_cache) == (1, 1, 0.3, 0.3)
 
 
 async def test_a_file_that_is_not_a_store_is_named(open_store, tmp_path):
