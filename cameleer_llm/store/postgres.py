@@ -27,6 +27,8 @@ T = TypeVar("T")
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 TRIES_SIDE_BY_SIDE = 3
+MAX_QUOTED_CHARS = 20_000
+"""Quoting a longer text, for the server to parse, costs more than a round trip."""
 STALL_SECONDS = 5
 """The server ends the transaction of a node that is silent for this long, which frees its locks."""
 
@@ -136,8 +138,11 @@ class _Begun(Transaction):
         super().__init__(self._ask, now)
 
     def write(self, sql: str, *values: object) -> None:
-        self._writes.append(_with_slots(sql.replace("%", "%%"), "%s"))
-        self._values += storable(values)
+        if any(isinstance(value, str) and len(value) > MAX_QUOTED_CHARS for value in values):
+            super().write(sql, *values)
+        else:
+            self._writes.append(_with_slots(sql.replace("%", "%%"), "%s"))
+            self._values += storable(values)
 
     def end_query(self) -> None:
         self._send_writes()

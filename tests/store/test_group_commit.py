@@ -102,6 +102,15 @@ async def test_a_store_that_is_dropped_leaves_no_thread():
 
 
 async def test_text_in_a_write_stays_text(store):
-    texts = ["'); DROP TABLE audit; --", "\\", "\\'", "%s %(a)s %% ? $1", "E'\\x00'", "🐪\n\r\t", ""]
+    texts = [
+        "'); DROP TABLE audit; --",
+        "\\",
+        "\\'",
+        "%s %(a)s %% ? $1",
+        "E'\\x00'",
+        "'" * 30_000,
+        "🐪\n\r\t",
+        "",
+    ]
     await store.run(lambda tx: [note(tx, text) for text in texts])
     assert await notes(store) == texts
