@@ -4,7 +4,7 @@ import importlib
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from cameleer_llm.core.errors import ModelError, bad_reply, invalid_request
 from cameleer_llm.core.messages import Json
@@ -197,6 +197,7 @@ class _LiveStream(Stream[Reply]):
         self._incoming = incoming
         self._decoder = decoder
         self._shown = False
+        self._pass_on: Callable[[bytes], bool] | None = None
         self._error: ModelError | None = None
 
     async def opened(self) -> "_LiveStream":
@@ -214,7 +215,7 @@ class _LiveStream(Stream[Reply]):
             if self.result is not None:
                 return ()
             try:
-                data = b"" if decoder.done else await self._incoming.read()
+                data = b"" if decoder.done else await self._incoming.read(self._pass_on)
                 decoder.feed(data)
                 if not data:
                     await self._end()
@@ -235,7 +236,7 @@ class _LiveStream(Stream[Reply]):
 
     def divert(self, write: Callable[[bytes], bool]) -> None:
         if isinstance(self._decoder, Relay):
-            self._decoder.divert = write
+            self._pass_on = partial(self._decoder.pass_on, write)
 
     async def _end(self) -> None:
         decoder = self._decoder
@@ -249,7 +250,7 @@ class _LiveStream(Stream[Reply]):
 
     async def aclose(self) -> None:
         if isinstance(relay := self._decoder, Relay):
-            self.characters, relay.diverted_characters = self.characters + relay.diverted_characters, 0
+            self.characters, relay.characters_passed_on = self.characters + relay.characters_passed_on, 0
         self._cut()
         await self._incoming.aclose()
 

@@ -10,8 +10,6 @@ from cameleer_llm.providers.codec import StreamDecoder, decode_json
 from cameleer_llm.providers.failures import reported_error
 from cameleer_llm.providers.framing import KEEP_ALIVE
 
-_BATCH_FRAMES = 64
-
 
 class Relay(StreamDecoder):
     """A decoder whose events are the stream's own frames. The format's real decoder follows behind it.
@@ -29,9 +27,8 @@ class Relay(StreamDecoder):
         self._began = False
         self._between_frames = False
         self._unsent: list[bytes] = []
-        self._skimmed: list[str] = []
-        self.divert: Callable[[bytes], bool] | None = None
-        self.diverted_characters = 0
+        self._skimmed = bytearray()
+        self.characters_passed_on = 0
 
     @abstractmethod
     def skim(self, payload: bytes) -> str | None:
@@ -48,16 +45,22 @@ class Relay(StreamDecoder):
     @abstractmethod
     def closing(self, reply: Reply) -> bytes: ...
 
+    def pass_on(self, write: Callable[[bytes], bool], data: bytes) -> bool:
+        """In place of `feed`, if the read is one whole frame of text, as nearly all are, and `write` takes it."""
+        payload = data.removeprefix(self.text_prefix)
+        if payload is data or not self._between_frames or data[-2:] != b"\n\n":
+            return False
+        try:
+            text = self.skim(payload)
+        except ValueError:
+            return False
+        if text is None or not write(data):
+            return False
+        self.characters_passed_on += len(text)
+        self._skimmed += text.encode()
+        return True
+
     def feed(self, data: bytes) -> None:
-        # Nearly every read is one whole frame of text.
-        if self._between_frames and data[-2:] == b"\n\n":
-            payload = data.removeprefix(self.text_prefix)
-            if payload is not data and (text := self._skim(payload)) is not None:
-                if self.divert and self.divert(data):
-                    self.diverted_characters += len(text)
-                else:
-                    self.events.append(Frames(data, text))
-                return
         said: list[str] = []
         try:
             for payload in self._frames.feed(data) if data else self._frames.end():
@@ -69,20 +72,14 @@ class Relay(StreamDecoder):
                 self._unsent.clear()
         self._between_frames = self._began and data.endswith(b"\n\n")
 
-    def _skim(self, payload: bytes) -> str | None:
-        try:
-            text = self.skim(payload)
-        except ValueError:
-            return None
-        if text is not None:
-            self._skimmed.append(text)
-            if len(self._skimmed) == _BATCH_FRAMES:
-                self._catch_up()
-        return text
-
     def _take(self, payload: bytes, said: list[str]) -> None:
         decoder = self._decoder
-        if self._began and (text := self._skim(payload)) is not None:
+        try:
+            text = self.skim(payload) if self._began else None
+        except ValueError:
+            text = None
+        if text is not None:
+            self._skimmed += text.encode()
             self._unsent.append(b"%b%b\n\n" % (self.text_prefix, payload))
             said.append(text)
             return
@@ -103,7 +100,7 @@ class Relay(StreamDecoder):
 
     def _catch_up(self) -> None:
         if self._skimmed:
-            self.add(self.text_chunk("".join(self._skimmed)))
+            self.add(self.text_chunk(self._skimmed.decode()))
             self._skimmed.clear()
             self._decoder.events.clear()
 

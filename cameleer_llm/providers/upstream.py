@@ -3,9 +3,10 @@
 import asyncio
 import re
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
+from time import monotonic
 
 from cameleer_llm.core.errors import ConfigError, ModelError, bad_reply
 from cameleer_llm.providers.credentials import credentials_for
@@ -131,10 +132,15 @@ class Incoming:
     def request_id(self) -> str | None:
         return request_id_in(self.response.headers)
 
-    async def read(self) -> bytes:
+    async def read(self, pass_on: Callable[[bytes], bool] | None = None) -> bytes:
+        """The next piece that `pass_on` does not take."""
         try:
             with self._watchdog:
                 data = await self.response.read()
+                while pass_on and self._received <= MAX_REPLY_BYTES and pass_on(data):
+                    self._received += len(data)
+                    self._watchdog.silent_since = monotonic()
+                    data = await self.response.read()
         except self._network_errors as error:
             if data := self.response.unread():
                 return data

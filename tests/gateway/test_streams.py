@@ -220,3 +220,12 @@ def test_a_custom_tools_input_is_relayed_as_it_comes():
     delta = {"type": "response.custom_tool_call_input.delta", "output_index": 0, "delta": "*** Begin Patch"}
     relay.feed(f"event: {delta['type']}\ndata: {json.dumps(delta)}\n\n".encode())
     assert b"*** Begin Patch" in b"".join(frames.data for frames in relay.events)
+
+
+@every_format
+async def test_a_paced_stream_is_relayed_whole_cached_and_outlasts_the_idle_timeout(sim, form):
+    said = "读 word " * 25
+    sim.default = Answer(said, chunk_delay=0.03)
+    async with gateway(m=sim.endpoint(OWN_API[form], responseCache="exact", readTimeout=700)) as served:
+        turns = [await served.sdks[form].ask("m", HI, True) for _ in range(2)]
+    assert ([turn.text for turn in turns], len(sim.requests)) == ([said, said], 1)

@@ -21,17 +21,17 @@ class Watchdog:
         "_expired",
         "_idle",
         "_loop",
-        "_since",
         "_timer",
         "_total",
         "_waiter",
+        "silent_since",
     )
 
     def __init__(self, idle: float, total: float, grace: float = 0.0) -> None:
         """`grace` extends the first wait, which includes sending the request."""
         self._idle, self._total = idle, total
         self._deadline = monotonic() + total
-        self._since = 0.0
+        self.silent_since = 0.0
         self._cancelling = 0
         self._waiter: asyncio.Task[object] | None = None
         self._expired: str | None = None
@@ -43,7 +43,7 @@ class Watchdog:
             raise ModelError(self._expired, "timeout", retryable=True)
         self._waiter = asyncio.current_task(self._loop)
         self._cancelling = self._waiter.cancelling() if self._waiter else 0
-        self._since = monotonic()
+        self.silent_since = monotonic()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
@@ -63,7 +63,7 @@ class Watchdog:
 
     def _check(self, may_be_late: bool = True) -> None:
         now = monotonic()
-        silent_at = (self._since if self._waiter else now) + self._idle
+        silent_at = (self.silent_since if self._waiter else now) + self._idle
         overdue = now - min(silent_at, self._deadline)
         if overdue > 0 and may_be_late:
             # If this process was held up, an answer that is already paid for may lie unread.
