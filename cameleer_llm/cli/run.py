@@ -32,7 +32,8 @@ log = logging.getLogger("cameleer")
 
 MAX_WORKERS = 256
 
-YOUNG_OBJECTS = 20_000
+COLLECTOR_THRESHOLDS = 10_000, 2, 2
+"""Young objects are collected seldom, so old ones must be after fewer such rounds, or their garbage piles up."""
 
 
 def run(
@@ -116,7 +117,7 @@ async def _start(runtime: "Runtime", stack: AsyncExitStack, reserved_port: int |
     _finish_on_signal(runtime)
     # What is here now stays, and the requests in flight are not garbage either, so spare the collector both.
     gc.freeze()
-    gc.set_threshold(YOUNG_OBJECTS)
+    gc.set_threshold(*COLLECTOR_THRESHOLDS)
     return url
 
 
