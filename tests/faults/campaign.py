@@ -114,6 +114,8 @@ async def campaign(kind, seed, seconds, at_once):
         repeated = [order for order, count in cluster.backend.payments.items() if count > 1]
         lost = await _forgotten(callers, at_once)
         logs = "".join(node.log.read_text() for node in cluster.nodes)
+        if (first := logs.find("Traceback")) >= 0:  # The logs go with the cluster.
+            print(logs[max(first - 300, 0) : first + 5000], file=sys.stderr)
 
     trips, both = cluster.backend.trips(), ["flight", "hotel"]
     unanswered = [each[:2] for each in callers.unanswered_chats if not faults.excuse(each)]
