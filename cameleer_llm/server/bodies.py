@@ -4,7 +4,8 @@ from typing import TypeVar
 
 import msgspec
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope
 
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.values import crunch, from_json
@@ -12,16 +13,18 @@ from cameleer_llm.engine.values import crunch, from_json
 T = TypeVar("T")
 
 
-async def read_body(request: Request, limit: int) -> bytes:
-    too_large = HTTPException(413, f"The body is larger than the limit of {limit:,} bytes.")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    payload = bytearray()
-    async for chunk in request.stream():
-        payload += chunk
-        if len(payload) > limit:
-            raise too_large
-    return bytes(payload)
+async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
+    declared = int(dict(scope["headers"]).get(b"content-length", 0))
+    pieces, size = [], 0
+    while declared <= limit and size <= limit:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise ClientDisconnect
+        pieces.append(message.get("body", b""))
+        size += len(pieces[-1])
+        if size <= limit and not message.get("more_body"):
+            return b"".join(pieces)
+    raise HTTPException(413, f"The body is larger than the limit of {limit:,} bytes.")
 
 
 async def parse_object(payload: bytes, kind: type[T]) -> T:

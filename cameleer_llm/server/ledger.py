@@ -87,12 +87,14 @@ def ledger_routes(engine: Engine) -> list[Route]:
 
     async def deny(request: Request) -> Response:
         by = require_admin(request).name
-        reason = (await parse_object(await read_body(request, max_body), Denial)).reason
+        reason = (
+            await parse_object(await read_body(request.scope, request.receive, max_body), Denial)
+        ).reason
         return json_reply(call_report(await store.run(calls.deny, request.path_params["id"], by, reason)))
 
     async def resolve(request: Request) -> Response:
         by = require_admin(request).name
-        said = await parse_object(await read_body(request, max_body), Resolution)
+        said = await parse_object(await read_body(request.scope, request.receive, max_body), Resolution)
         if said.retry == (said.result is not msgspec.UNSET):
             raise HTTPException(400, 'Send {"result": ...} if it happened, or {"retry": true} if it did not.')
         output = None if said.retry else ToolOutput.of(said.result).dump()

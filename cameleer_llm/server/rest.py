@@ -114,7 +114,7 @@ class Handler:
 
     async def _exchange(self, request: Request) -> Exchange:
         media_type = request.headers.get("content-type", "")
-        payload = await read_body(request, self._max_body)
+        payload = await read_body(request.scope, request.receive, self._max_body)
         exchange = Exchange(wire.decoded(payload, media_type))
         exchange.expects_reply, exchange.received_body = True, payload
         exchange.unit.caller = request.user.name

@@ -26,7 +26,7 @@ def tool_routes(engine: Engine) -> list[Route]:
     async def call_tool(request: Request) -> Response:
         tool = exposed.find(request.user, request.path_params["name"])
         key = idempotency_key(request.headers.get("idempotency-key"))
-        arguments = await parse_object(await read_body(request, max_body), Json)
+        arguments = await parse_object(await read_body(request.scope, request.receive, max_body), Json)
         try:
             reply = _reply(await exposed.call(request.user, tool, arguments, key), key)
         except StoreError as error:

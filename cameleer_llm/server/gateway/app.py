@@ -18,6 +18,7 @@ from cameleer_llm.core.stream import Stream
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.server.access import Gate
+from cameleer_llm.server.bodies import read_body
 from cameleer_llm.server.connections import WRITE_CHUNK
 from cameleer_llm.server.gateway.catalog import Catalog, Entry
 from cameleer_llm.server.gateway.clients import chat, messages, responses
@@ -29,7 +30,7 @@ from cameleer_llm.server.gateway.refusals import providers_own_words, refusal_fo
 from cameleer_llm.server.gateway.route_model import request_key
 from cameleer_llm.server.gateway.visit import Visit, facts_of
 from cameleer_llm.server.hangups import HangUps
-from cameleer_llm.server.observed import log_request, logging_requests
+from cameleer_llm.server.observed import HUNG_UP, log_request, logging_requests
 
 Handler = Callable[[Visit, bytes], Awaitable[None]]
 
@@ -82,7 +83,7 @@ class Gateway:
             log_request(scope, visit.status, monotonic() - began, key, visit.model)
             if method == "POST":
                 self._metrics.count(visit.model, visit.status, monotonic() - began)
-                if visit.status >= 400 and visit.status != 499 and hasattr(visit, "caller"):
+                if visit.status >= 400 and visit.status != HUNG_UP and hasattr(visit, "caller"):
                     trouble = "refused" if visit.status < 500 else "unanswered"
                     self._books.totals_of(visit.caller.name, "").count(trouble)
         return None
@@ -110,7 +111,7 @@ class Gateway:
         account = self._books.open_account(*visit.caller)
         slot = await account.enter()
         try:
-            body = await visit.read_body(self._max_body)
+            body = await read_body(visit.scope, visit.receive, self._max_body)
             self._hang_ups.watch(task, visit.receive)
             await handler(visit, body)
         except asyncio.CancelledError:

@@ -6,14 +6,13 @@ from functools import lru_cache
 from itertools import count
 from urllib.parse import quote
 
-from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from cameleer_llm.core.logs import request_id
 from cameleer_llm.core.reply import Result
 from cameleer_llm.core.stream import R, Stream
-from cameleer_llm.server.gateway.clients.base import Refusal
 from cameleer_llm.server.keyring import Caller
+from cameleer_llm.server.observed import HUNG_UP
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -32,24 +31,11 @@ class Visit:
         self.id = b"req_%b%x" % (_PROCESS, next(_numbers))
         request_id.set(self.id.decode())
         self.model = ""
-        self.status = 499
+        self.status = HUNG_UP
         self.has_begun = False
 
     def header(self, name: bytes) -> str | None:
         return next((value.decode("latin-1") for key, value in self.scope["headers"] if key == name), None)
-
-    async def read_body(self, limit: int) -> bytes:
-        pieces, size = [], 0
-        while True:
-            message = await self.receive()
-            if message["type"] != "http.request":
-                raise ClientDisconnect
-            pieces.append(message["body"])
-            size += len(pieces[-1])
-            if size > limit or (len(pieces) == 2 and int(self.header(b"content-length") or 0) > limit):
-                raise Refusal(413, f"The body is larger than the limit of {limit:,} bytes.")
-            if not message.get("more_body"):
-                return b"".join(pieces)
 
     async def begin(self, status: int, content_type: bytes, headers: Headers) -> None:
         self.has_begun = True
