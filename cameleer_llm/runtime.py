@@ -13,11 +13,13 @@ from cameleer_llm.config import load_config
 from cameleer_llm.core.uri import parse_uri
 from cameleer_llm.engine import Exchange, Processor
 from cameleer_llm.engine.compiler import Compiler
-from cameleer_llm.engine.endpoints import Endpoints, Target
+from cameleer_llm.engine.dsl.files import route_files
+from cameleer_llm.engine.dsl.problems import Place, Problems
+from cameleer_llm.engine.dsl.properties import Properties
+from cameleer_llm.engine.endpoints import Target
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.loader import Loader, route_files
-from cameleer_llm.engine.properties import Properties
-from cameleer_llm.engine.source import Place, Problems
+from cameleer_llm.engine.loader import Loader
+from cameleer_llm.engine.registry import Endpoints
 from cameleer_llm.store import Store
 
 if TYPE_CHECKING:

@@ -16,7 +16,8 @@ from cameleer_llm.components.agents.mcp_servers import McpServerOptions
 from cameleer_llm.components.models.endpoint import RouteModelOptions
 from cameleer_llm.core.model_options import CallOptions, ModelOptions, ReliabilityOptions
 from cameleer_llm.core.options import Duration, Options, declared, format_duration
-from cameleer_llm.engine import beans, compiler, languages, loader, recovery, rest_dsl, routes, settings
+from cameleer_llm.engine import beans, compiler, languages, loader, recovery, routes, settings
+from cameleer_llm.engine.dsl import rest_dsl
 from cameleer_llm.engine.languages import functions, ognl, operators
 from cameleer_llm.engine.steps import balance, breaker, formats
 from cameleer_llm.providers.presets import Preset, Presets
@@ -34,9 +35,9 @@ BOUNDS = {
     "Characters of a `run_id`": "agent.runner:MAX_RUN_ID_CHARS",
     "In a route: a back end's reply, a file, a streamed body; by default, a request": "engine.values:MAX_BODY_BYTES",
     "JSON nesting in a route": "engine.values:MAX_JSON_DEPTH",
-    "A route, properties or resource file": "engine.source:MAX_FILE_BYTES",
-    "YAML nesting": "engine.source:MAX_DEPTH",
-    "YAML nodes in a file, with aliases expanded": "engine.source:MAX_NODES",
+    "A route, properties or resource file": "engine.dsl.files:MAX_FILE_BYTES",
+    "YAML nesting": "engine.dsl.files:MAX_DEPTH",
+    "YAML nodes in a file, with aliases expanded": "engine.dsl.files:MAX_NODES",
     "Query or form parameters": "server.rest:MAX_PARAMETERS",
     "Routes calling routes": "engine.routes:MAX_ROUTE_DEPTH",
     "Simple functions inside functions": "engine.languages.simple:MAX_DEPTH",
@@ -45,7 +46,7 @@ BOUNDS = {
     "Keys at a throttle": "engine.steps.pacing:MAX_KEYS",
     "Messages waiting at a throttle, for one key": "engine.steps.pacing:MAX_WAITING",
     "Pending wire taps of one step": "engine.steps.sending:MAX_PENDING_TAPS",
-    "Dynamic endpoints kept open": "engine.endpoints:MAX_DYNAMIC_ENDPOINTS",
+    "Dynamic endpoints kept open": "engine.registry:MAX_DYNAMIC_ENDPOINTS",
     "Connections to back ends": "components.http:MAX_CONNECTIONS",
     "A line of a batch": "batch.lines:MAX_LINE_BYTES",
 }

@@ -14,8 +14,9 @@ from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.model_options import CallOptions
 from cameleer_llm.core.stream import Callee
 from cameleer_llm.core.uri import parse_uri
-from cameleer_llm.engine.loader import route_files
-from cameleer_llm.engine.source import Node, Place, Problems, read_yaml
+from cameleer_llm.engine.dsl.files import read_yaml, route_files
+from cameleer_llm.engine.dsl.nodes import Node
+from cameleer_llm.engine.dsl.problems import Place, Problems
 from cameleer_llm.model.pipeline import Pipeline
 from cameleer_llm.providers.target import OPERATIONS, Target, as_uri, read_endpoint
 from cameleer_llm.runtime import Runtime

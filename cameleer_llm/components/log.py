@@ -9,7 +9,7 @@ from msgspec import Meta
 from cameleer_llm.components.wire import CREDENTIAL
 from cameleer_llm.core.options import Options
 from cameleer_llm.engine import Component, Endpoint, Exchange, Processor
-from cameleer_llm.engine.log_levels import LOG_LEVELS, LogLevel
+from cameleer_llm.engine.settings import LOG_LEVELS, LogLevel
 from cameleer_llm.engine.values import to_text, type_name
 
 

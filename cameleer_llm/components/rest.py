@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.options import Options
 from cameleer_llm.engine import Component, Endpoint, Route
+from cameleer_llm.engine.dsl.rest_dsl import BindingMode
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.rest_dsl import BindingMode
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 PATH_PARAMETER = re.compile(r"\{([^{}/]+)\}")

@@ -13,8 +13,9 @@ from cameleer_llm.components.agents import step  # noqa: F401 (importing it regi
 from cameleer_llm.components.models.endpoint import RouteModelOptions
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.options import Duration, Option, Options, declared, format_duration
-from cameleer_llm.engine import beans, loader, recovery, rest_dsl, routes
+from cameleer_llm.engine import beans, loader, recovery, routes
 from cameleer_llm.engine.compiler import EXPRESSION, STEPS, URI
+from cameleer_llm.engine.dsl import rest_dsl
 from cameleer_llm.engine.languages import LANGUAGES
 from cameleer_llm.engine.steps import balance, breaker, formats, saga
 

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from cameleer_llm.core.options import Duration, Options, parse_duration
 from cameleer_llm.engine import Component, Endpoint, Exchange, Route
-from cameleer_llm.engine.sole_source import SoleSource
+from cameleer_llm.engine.durable.sole_source import SoleSource
 
 _RESOLUTION = 0.001
 """The event loop's timers may fire this much early, and ticks must be at least a period apart."""

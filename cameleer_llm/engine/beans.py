@@ -16,9 +16,10 @@ from msgspec import Meta
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.options import Options, Secret
 from cameleer_llm.engine import strategies
+from cameleer_llm.engine.dsl.nodes import Node
+from cameleer_llm.engine.dsl.problems import Problems
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.source import Node, Problems
 from cameleer_llm.engine.values import converter
 
 

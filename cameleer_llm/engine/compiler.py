@@ -11,15 +11,18 @@ from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options, plain_name
 from cameleer_llm.core.uri import parse_uri
 from cameleer_llm.engine import languages
-from cameleer_llm.engine.dynamic import UriTemplate
-from cameleer_llm.engine.endpoints import Endpoint, Endpoints, Target
+from cameleer_llm.engine.dsl.files import read_resource
+from cameleer_llm.engine.dsl.nodes import Node, OptionsT
+from cameleer_llm.engine.dsl.problems import Place, Problems, suggest_or
+from cameleer_llm.engine.endpoints import Endpoint, Target
 from cameleer_llm.engine.errors import DATA_FAULTS, JAVA_NAMES, Kind, data_fault, kind_named
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.languages import LANGUAGES, Compiled, LanguageOptions
 from cameleer_llm.engine.languages.scanning import Parts, constant
 from cameleer_llm.engine.languages.simple import Simple
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.source import Node, OptionsT, Place, Problems, read_resource, suggest_or
+from cameleer_llm.engine.registry import Endpoints
+from cameleer_llm.engine.steps.dynamic import UriTemplate
 from cameleer_llm.engine.values import converter, crunch, is_true
 
 Expression = Callable[[Exchange], Awaitable[Any]]

@@ -1,4 +1,4 @@
-"""The component interface, and the endpoints that a runtime has built with it.
+"""The component interface.
 
 A component turns an endpoint URI into a closure, once, at load:
 
@@ -19,31 +19,26 @@ closes it when the exchange ends. One URI gives one producer. A mocked endpoint 
 """
 
 import asyncio
-import pkgutil
-from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from functools import cached_property, partial
-from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from cameleer_llm.core.errors import ConfigError, suggest
+from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options, declared, plain_name
 from cameleer_llm.core.uri import EndpointUri, parse_uri
-from cameleer_llm.engine import camel_options
+from cameleer_llm.engine.dsl import camel_options
+from cameleer_llm.engine.dsl.files import read_resource
+from cameleer_llm.engine.dsl.nodes import OptionsT
 from cameleer_llm.engine.errors import DATA_FAULTS, data_fault
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.languages.scanning import constant
 from cameleer_llm.engine.languages.simple import Simple
 from cameleer_llm.engine.lifecycle import Engine, Hook, Route
-from cameleer_llm.engine.source import OptionsT, read_resource
 from cameleer_llm.engine.values import to_text
 
-ENTRY_POINT_GROUP = "cameleer_llm.components"
-MAX_DYNAMIC_ENDPOINTS = 1000
+if TYPE_CHECKING:
+    from cameleer_llm.engine.registry import Endpoints
 
 Poller = Callable[[Exchange, float | None], Awaitable[bool]]
 """Fills the exchange with the next message, waiting that many seconds or for ever. False if none came."""
@@ -180,115 +175,3 @@ class Endpoint:
             self.started = False
             for hook in reversed(self.stop_hooks):
                 await hook()
-
-
-class Endpoints:
-    """Finds components, builds each endpoint once, and stops them all."""
-
-    def __init__(self, engine: Engine, built_in: Mapping[str, str], mocks: Mapping[str, Processor]) -> None:
-        self.engine = engine
-        self._built_in = built_in
-        self._mocks = mocks
-        self._static: dict[object, tuple[Endpoint, Any]] = {}
-        self._dynamic: dict[object, tuple[Endpoint, Any]] = {}
-        self._users: Counter[object] = Counter()
-        engine.on_stop(self._stop)
-
-    @cached_property
-    def _plugins(self) -> dict[str, str]:
-        return {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)}
-
-    def component(self, scheme: str) -> Component:
-        name = self._built_in.get(scheme) or self._plugins.get(scheme)
-        if name is None:
-            hint = suggest(scheme, [*self._built_in, *self._plugins])
-            raise ConfigError(f"The '{scheme}' component is not supported, and no plug-in adds it. {hint}")
-        component: Component = pkgutil.resolve_name(name)
-        return component
-
-    def producer(self, target: Target) -> tuple[Endpoint, Processor]:
-        """For a URI that is known at load."""
-        return self._find("producer", target, self._static)[1]
-
-    def consumer(self, target: Target, route: Route) -> Endpoint:
-        endpoint = Endpoint(*target, self)
-        self._builder("consumer", target.uri.scheme)(endpoint, route)
-        self._static[endpoint] = endpoint, None
-        return endpoint
-
-    def poller(self, target: Target) -> tuple[Endpoint, Poller]:
-        return self._find("poller", target, self._static)[1]
-
-    async def open(self, role: Literal["producer", "poller"], target: Target, exchange: Exchange) -> Any:
-        """For a URI that is known only now. The endpoint stays open at least until the exchange ends."""
-        key, (endpoint, call) = self._find(role, target, self._dynamic)
-        if endpoint.stop_hooks:
-            self._users[key] += 1
-            exchange.unit.root.at_end(partial(self._release, key))
-        if len(self._dynamic) > MAX_DYNAMIC_ENDPOINTS:
-            await self._evict_oldest(but=key)
-        if not endpoint.started:
-            endpoint.check()
-            await endpoint.start()
-        return call
-
-    def _find(
-        self, role: str, target: Target, home: dict[object, tuple[Endpoint, Any]]
-    ) -> tuple[object, tuple[Endpoint, Any]]:
-        uri = target.uri
-        key: object = role, uri.scheme, uri.path, frozenset(uri.options.items()), target.data
-        found = self._static.get(key) or home.get(key)
-        if found and found[0].reads_files and found[0].folder != target.folder:
-            key = key, target.folder  # The same relative path names another file here.
-            found = self._static.get(key) or home.get(key)
-        if not found:
-            endpoint = Endpoint(*target, self, is_dynamic=home is self._dynamic)
-            build = self._producer if role == "producer" else self._builder(role, uri.scheme)
-            found = home[key] = endpoint, build(endpoint)
-        return key, found
-
-    def _builder(self, role: str, scheme: str) -> Callable[..., Any]:
-        builder: Callable[..., Any] | None = getattr(self.component(scheme), role)
-        if builder is None:
-            use = {"producer": "sent to", "consumer": "the start of a route", "poller": "polled"}[role]
-            raise ConfigError(f"A '{scheme}:' endpoint cannot be {use}.")
-        return builder
-
-    def _producer(self, endpoint: Endpoint) -> Processor:
-        address = endpoint.uri.address
-        produce = next((mock for glob, mock in self._mocks.items() if fnmatchcase(address, glob)), None)
-        component = Component(read_only=True) if produce else self.component(endpoint.uri.scheme)
-        call: Processor = produce or self._builder("producer", endpoint.uri.scheme)(endpoint)
-
-        def hand_on(exchange: Exchange) -> Awaitable[None]:
-            exchange.properties["CamelToEndpoint"] = address
-            return call(exchange)
-
-        if component.internal and component.read_only:
-            return hand_on
-
-        async def send(exchange: Exchange) -> None:
-            if not component.read_only:
-                await exchange.begin_effect()
-            elif exchange.confirm_lease:
-                await exchange.confirm_lease()
-            await hand_on(exchange)
-            exchange.unit.root.has_outside_data |= not component.internal
-            exchange.adopt_stream()
-
-        return send
-
-    async def _release(self, key: object, _failure: BaseException | None) -> None:
-        self._users[key] -= 1
-        if not self._users[key]:
-            del self._users[key]
-
-    async def _evict_oldest(self, but: object) -> None:
-        idle = (key for key in self._dynamic if key not in self._users and key != but)
-        if oldest := next(idle, None):
-            await self._dynamic.pop(oldest)[0].stop()
-
-    async def _stop(self) -> None:
-        async with AsyncExitStack() as stack:
-            for endpoint, _ in (*self._static.values(), *self._dynamic.values()):
-                stack.push_async_callback(endpoint.stop)

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 from cameleer_llm.config import Config
 from cameleer_llm.core.errors import ConfigError, ModelError
 from cameleer_llm.core.logs import logged, logged_traceback
+from cameleer_llm.engine.dsl.properties import Properties
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
-from cameleer_llm.engine.properties import Properties
 from cameleer_llm.engine.settings import MainSettings
 from cameleer_llm.store import Store, StoreError
 

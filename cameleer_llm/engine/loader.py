@@ -7,10 +7,13 @@ from pathlib import Path
 
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.options import Options
-from cameleer_llm.engine import beans, rest_dsl, steps  # noqa: F401 (importing the steps registers them)
+from cameleer_llm.engine import beans, steps  # noqa: F401 (importing the steps registers them)
 from cameleer_llm.engine.compiler import Compiler
+from cameleer_llm.engine.dsl import rest_dsl
+from cameleer_llm.engine.dsl.files import read_yaml
+from cameleer_llm.engine.dsl.nodes import Node
+from cameleer_llm.engine.dsl.problems import Place
 from cameleer_llm.engine.routes import CLAUSES, RouteOptions, Scope, compile_route
-from cameleer_llm.engine.source import Node, Place, read_yaml
 
 TOP_LEVEL = dict.fromkeys(
     ["route", "from", "rest", "restConfiguration", "routeConfiguration", "beans", *CLAUSES]
@@ -19,24 +22,6 @@ UNSUPPORTED = (
     "dataFormats", "intercept", "interceptFrom", "interceptSendToEndpoint", "routeTemplate",
     "sslContextParameters", "templatedRoute", "transformers", "validators",
 )  # fmt: skip
-
-
-def route_files(paths: Iterable[Path]) -> list[Path]:
-    """A folder gives its own *.yaml and *.yml files, and the *.camel.yaml files anywhere below it."""
-    files: dict[Path, Path] = {}
-    for path in paths:
-        if not path.exists():
-            raise ConfigError(f"There is no file or folder '{path}'.")
-        found = [path]
-        if path.is_dir():
-            found = [*path.glob("*.yaml"), *path.glob("*.yml"), *path.rglob("*.camel.yaml")]
-            found = [
-                file for file in found if not any(p.startswith(".") for p in file.relative_to(path).parts)
-            ]
-        if not found:
-            raise ConfigError(f"There are no route files (*.yaml) in '{path}'.")
-        files |= {file.resolve(): file for file in sorted(found)}
-    return list(files.values())
 
 
 class Loader:

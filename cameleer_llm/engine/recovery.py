@@ -12,10 +12,11 @@ from msgspec import Meta
 from cameleer_llm.core.logs import logged, logged_traceback
 from cameleer_llm.core.options import Duration, Options
 from cameleer_llm.engine.compiler import Compiler, Expression
+from cameleer_llm.engine.dsl.nodes import Node
+from cameleer_llm.engine.dsl.problems import Place
 from cameleer_llm.engine.errors import Kind, causes, distance
 from cameleer_llm.engine.exchange import Exchange, Processor
-from cameleer_llm.engine.log_levels import LOG_LEVELS, LogLevel
-from cameleer_llm.engine.source import Node, Place
+from cameleer_llm.engine.settings import LOG_LEVELS, LogLevel
 
 log = logging.getLogger("cameleer")
 

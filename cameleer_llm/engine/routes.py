@@ -9,11 +9,11 @@ from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options
 from cameleer_llm.core.tracing import Work, span, traced
 from cameleer_llm.engine.compiler import URI, Compiler
+from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Route
 from cameleer_llm.engine.recovery import ErrorHandler
-from cameleer_llm.engine.source import Node
 
 MAX_ROUTE_DEPTH = 64
 

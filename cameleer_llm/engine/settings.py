@@ -1,4 +1,4 @@
-"""The camel.* settings, by group."""
+"""The camel.* settings, by group, and Camel's log levels."""
 
 from typing import Annotated, Literal
 
@@ -6,6 +6,10 @@ from msgspec import Meta
 
 from cameleer_llm.core.options import Duration, Options
 from cameleer_llm.engine.values import MAX_BODY_BYTES
+
+LogLevel = Literal["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "OFF"]
+LOG_LEVELS = {"TRACE": 5, "DEBUG": 10, "INFO": 20, "WARN": 30, "ERROR": 40, "OFF": 0}
+"""Camel's, as Python's."""
 
 
 class MainSettings(Options, frozen=True):

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from cameleer_llm import ConfigError
-from cameleer_llm.engine import Component, endpoints
+from cameleer_llm.engine import Component, registry
 from cameleer_llm.engine.errors import RouteError
 from tests.engine.support import in_virtual_time, now, serve
 
@@ -239,13 +239,13 @@ async def test_endpoints_are_built_once_started_and_stopped(start, monkeypatch):
         endpoint.on_stop(lambda: note("stop"))
         return lambda exchange: asyncio.sleep(0)
 
-    usual = endpoints.Endpoints.component
+    usual = registry.Endpoints.component
     monkeypatch.setattr(
-        endpoints.Endpoints,
+        registry.Endpoints,
         "component",
         lambda self, s: Component(producer=produce) if s == "x" else usual(self, s),
     )
-    monkeypatch.setattr(endpoints, "MAX_DYNAMIC_ENDPOINTS", 2)
+    monkeypatch.setattr(registry, "MAX_DYNAMIC_ENDPOINTS", 2)
     async with start("- to: x:a\n- to: x:a\n- toD: x:${body}") as runtime:
         for name in "abcd":
             await runtime.send("direct:in", name)

@@ -10,7 +10,7 @@ import pytest
 import redis
 
 from cameleer_llm import ConfigError
-from cameleer_llm.engine.claims import redis_repositories
+from cameleer_llm.engine.durable.claims import redis_repositories
 from cameleer_llm.store import LeaseLost, StoreError, sagas
 from tests.engine.support import serve, server_process, until
 

@@ -100,7 +100,7 @@ async def fail_in_every_way(sim, runtime, backend):
 
 
 async def test_no_span_or_log_line_has_what_users_wrote(sim, runtime, backend, spans, caplog, monkeypatch):
-    monkeypatch.setattr("cameleer_llm.engine.coordinator.QUICK_RETRY_DELAYS", ())
+    monkeypatch.setattr("cameleer_llm.engine.durable.coordinator.QUICK_RETRY_DELAYS", ())
     await fail_in_every_way(sim, runtime, backend)
     assert [line for line in (caplog.text + spans.text()).splitlines() if MARKER in line] == []
     for cause in (

@@ -5,9 +5,9 @@ from typing import Annotated
 from cameleer_llm.core.options import Options
 from cameleer_llm.core.uri import parse_uri
 from cameleer_llm.engine.compiler import Compiler, step
+from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.endpoints import Target
 from cameleer_llm.engine.exchange import Processor
-from cameleer_llm.engine.source import Node
 
 
 class AgentStepOptions(Options, frozen=True):

@@ -19,11 +19,11 @@ from cameleer_llm.components.file.folder import Move, folder_and_options, inside
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.tasks import together
 from cameleer_llm.engine import Endpoint, Exchange, Route
-from cameleer_llm.engine.claims import StoredKeys
+from cameleer_llm.engine.durable.claims import StoredKeys
+from cameleer_llm.engine.durable.sole_source import SoleSource
 from cameleer_llm.engine.endpoints import Poller
 from cameleer_llm.engine.errors import BodyTooLarge, RouteError
 from cameleer_llm.engine.settings import MainSettings
-from cameleer_llm.engine.sole_source import SoleSource
 from cameleer_llm.engine.values import MAX_BODY_BYTES, MAX_ITEMS
 from cameleer_llm.store import Transaction, keys, sources
 

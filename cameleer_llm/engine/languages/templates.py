@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote
 
-from cameleer_llm.engine import json_text
 from cameleer_llm.engine.addresses import HTTP, fit, request_path
+from cameleer_llm.engine.dsl import json_text
+from cameleer_llm.engine.dsl.json_text import SLOT
 from cameleer_llm.engine.errors import RouteError, refusal
 from cameleer_llm.engine.exchange import Exchange
-from cameleer_llm.engine.json_text import SLOT
 from cameleer_llm.engine.languages.scanning import Compute, Parts
 from cameleer_llm.engine.values import from_json, to_json, to_text
 

@@ -11,9 +11,9 @@ from msgspec import Meta
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Duration, Options
 from cameleer_llm.engine.compiler import Compiler, step
+from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
-from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.steps.common import strategy_of
 from cameleer_llm.engine.strategies import UseFirst, UseLatest, UseOriginal
 from cameleer_llm.engine.values import MAX_ITEMS, to_duration, to_int, to_text

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options
 from cameleer_llm.engine.compiler import Compiler, step
+from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.errors import is_any
 from cameleer_llm.engine.exchange import Exchange, Processor
-from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.values import to_bytes
 
 

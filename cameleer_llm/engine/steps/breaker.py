@@ -9,9 +9,9 @@ from msgspec import Meta
 
 from cameleer_llm.core.options import Duration, Options
 from cameleer_llm.engine.compiler import Compiler, step
+from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.errors import RouteError, is_any
 from cameleer_llm.engine.exchange import Exchange, Processor
-from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.values import MAX_ITEMS
 
 State = Literal["CLOSED", "OPEN", "HALF_OPEN"]

@@ -6,10 +6,10 @@ from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options
 from cameleer_llm.engine import beans
 from cameleer_llm.engine.compiler import Compiler, nothing
+from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.endpoints import Target
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
-from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.strategies import PythonStrategy, Strategy
 from cameleer_llm.engine.variables import get_variable, set_variable
 

@@ -10,9 +10,9 @@ from msgspec import Meta
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Duration, Options
 from cameleer_llm.engine.compiler import EXPRESSION, Compiler, nothing, step
+from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.endpoints import Target
 from cameleer_llm.engine.exchange import Exchange, Processor, TextStream, Unit
-from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.steps.common import (
     YIELD_EVERY,
     AllowOptions,

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options
 from cameleer_llm.engine.compiler import EXPRESSION, Compiler, nothing, step
+from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.errors import RouteError, is_any, kind_named
 from cameleer_llm.engine.exchange import Exchange, Processor
-from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.steps.common import YIELD_EVERY
 from cameleer_llm.engine.values import MAX_ITEMS, to_int, to_text
 

@@ -12,9 +12,9 @@ from msgspec import Meta
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options
 from cameleer_llm.engine.compiler import Compiler, step
+from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
-from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.steps.common import VariableOptions, with_variables
 from cameleer_llm.engine.values import converter, crunch, from_json, to_bytes, to_json, to_text, unescape
 

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Annotated
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Duration, Options
 from cameleer_llm.engine import beans
-from cameleer_llm.engine.claims import Claim, Hold, StoredKeys, redis_repositories
 from cameleer_llm.engine.compiler import EXPRESSION, Compiler, step
+from cameleer_llm.engine.dsl.nodes import Node
+from cameleer_llm.engine.durable.claims import Claim, Hold, StoredKeys, redis_repositories
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import SagaSettings
-from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.values import to_text
 from cameleer_llm.store.leases import patience
 
 if TYPE_CHECKING:
-    from cameleer_llm.engine.redis_keys import RedisKeys
+    from cameleer_llm.engine.durable.redis_keys import RedisKeys
 
 MAX_PLAIN_KEY_LENGTH = 200
 LEASES_TO_WAIT = 2
@@ -41,7 +41,7 @@ def _steps_seen(engine: Engine) -> Counter[str]:
 
 
 def _in_redis(bean: beans.RedisRepository, engine: Engine) -> "RedisKeys":
-    from cameleer_llm.engine.redis_keys import RedisKeys
+    from cameleer_llm.engine.durable.redis_keys import RedisKeys
 
     if not (url := bean.url or engine.config.cache_url):
         raise ConfigError("The Redis repository needs a 'url', or a 'cache' in the config.")

@@ -9,13 +9,13 @@ from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options
 from cameleer_llm.engine import beans
 from cameleer_llm.engine.compiler import EXPRESSION, Compiler, step
+from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.errors import RouteError, refusal
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.languages import templates
 from cameleer_llm.engine.languages.scanning import Compute, Parts, mask
 from cameleer_llm.engine.languages.simple import Simple
-from cameleer_llm.engine.log_levels import LOG_LEVELS, LogLevel
-from cameleer_llm.engine.source import Node
+from cameleer_llm.engine.settings import LOG_LEVELS, LogLevel
 from cameleer_llm.engine.values import check_charset, converter, crunch, name_matcher, to_text, type_named
 from cameleer_llm.engine.variables import check_scope, get_variable, locate, set_variable
 

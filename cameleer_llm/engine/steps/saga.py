@@ -10,10 +10,10 @@ from typing import Annotated, Literal
 
 from cameleer_llm.core.options import Duration, Options
 from cameleer_llm.engine.compiler import EXPRESSION, URI, Compiler, step
-from cameleer_llm.engine.coordinator import Coordinator
+from cameleer_llm.engine.dsl.nodes import Node
+from cameleer_llm.engine.durable.coordinator import Coordinator
 from cameleer_llm.engine.errors import RouteError, describe
 from cameleer_llm.engine.exchange import Exchange, Processor
-from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.values import from_json, to_json, to_text
 from cameleer_llm.store import StoreError, sagas
 from cameleer_llm.store.sagas import Saga, SagaStep

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from cameleer_llm.core.options import Options, parse_duration
 from cameleer_llm.engine.compiler import EXPRESSION, URI, Compiler, step
+from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.endpoints import Poller
 from cameleer_llm.engine.exchange import Exchange, Processor
-from cameleer_llm.engine.source import Node
 from cameleer_llm.engine.steps.common import (
     AllowOptions,
     IgnoreInvalid,

@@ -13,7 +13,7 @@ from cameleer_llm.store.leases import Lease
 from cameleer_llm.store.sagas import OutsideKey
 
 if TYPE_CHECKING:
-    from cameleer_llm.engine.redis_keys import RedisKeys
+    from cameleer_llm.engine.durable.redis_keys import RedisKeys
 
 
 def redis_repositories(engine: object) -> dict[str, "RedisKeys"]:

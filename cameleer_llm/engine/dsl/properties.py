@@ -9,9 +9,11 @@ import javaproperties
 
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.options import declared, plain_name, read_options
-from cameleer_llm.engine.json_text import ends_in_string
+from cameleer_llm.engine.dsl.files import read_text
+from cameleer_llm.engine.dsl.json_text import ends_in_string
+from cameleer_llm.engine.dsl.nodes import Node, OptionsT
+from cameleer_llm.engine.dsl.problems import Place, Problem, Problems, suggest_or
 from cameleer_llm.engine.settings import SETTINGS
-from cameleer_llm.engine.source import Node, OptionsT, Place, Problem, Problems, read_text, suggest_or
 
 MAX_NESTING = 16
 MAX_TEXT = 2**20

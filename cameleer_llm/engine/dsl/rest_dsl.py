@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from msgspec import structs
 
 from cameleer_llm.core.options import Options
-from cameleer_llm.engine.source import Node, Place, Problems
+from cameleer_llm.engine.dsl.nodes import Node
+from cameleer_llm.engine.dsl.problems import Place, Problems
 
 VERBS = ("get", "post", "put", "patch", "delete", "head")
 BindingMode = Literal["off", "json", "auto"]

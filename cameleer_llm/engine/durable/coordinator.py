@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from cameleer_llm.core.uri import EndpointUri
-from cameleer_llm.engine.claims import Hold, StoredHold, redis_repositories
+from cameleer_llm.engine.durable.claims import Hold, StoredHold, redis_repositories
 from cameleer_llm.engine.errors import describe
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Engine

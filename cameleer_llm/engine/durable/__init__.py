@@ -1,0 +1,1 @@
+"""What outlives a process, and is shared between processes: idempotent keys, sagas and sources' leases."""
