@@ -14,6 +14,7 @@ from cameleer_llm.engine import languages
 from cameleer_llm.engine.dsl.files import read_resource
 from cameleer_llm.engine.dsl.nodes import Node, OptionsT
 from cameleer_llm.engine.dsl.problems import Place, Problems, suggest_or
+from cameleer_llm.engine.dynamic import UriTemplate
 from cameleer_llm.engine.endpoints import Endpoint, Target
 from cameleer_llm.engine.errors import DATA_FAULTS, JAVA_NAMES, Kind, data_fault, kind_named
 from cameleer_llm.engine.exchange import Exchange, Processor
@@ -22,7 +23,6 @@ from cameleer_llm.engine.languages.scanning import Parts, constant
 from cameleer_llm.engine.languages.simple import Simple
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.registry import Endpoints
-from cameleer_llm.engine.steps.dynamic import UriTemplate
 from cameleer_llm.engine.values import converter, crunch, is_true
 
 Expression = Callable[[Exchange], Awaitable[Any]]
