@@ -2,104 +2,21 @@
 
 import asyncio
 import logging
-import math
 import os
-import time
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
-from cameleer_llm.accounts.allowance import NEVER, REFUSAL_SECONDS, Allowance, Reservation, end_of
-from cameleer_llm.core.errors import ModelError
+from cameleer_llm.accounts.account import Account
 from cameleer_llm.store import Store, StoreError, Transaction, access_keys, traffic, usage
 from cameleer_llm.store.access_keys import Grants
-from cameleer_llm.store.allowances import Terms, budget_name
 from cameleer_llm.store.traffic import Traffic
 from cameleer_llm.store.usage import Totals
 
 log = logging.getLogger("cameleer")
 
 WRITE_EVERY_SECONDS = 0.5
-WAIT_FOR_BUDGET_SECONDS = 20.0
 MAX_SERIES = 10_000
 """Pairs of key and model. A client can name any number of models, so the rest count as "other"."""
-
-
-def over_limit(message: str, retry_after: float, status: int = 429) -> ModelError:
-    return ModelError(message, "limit", status=status, retry_after=max(math.ceil(retry_after), 1))
-
-
-class Account:
-    def __init__(self, store: Store, name: str, grants: Grants) -> None:
-        def allowance(kind: str, limit: int | None, period_end: Callable[[float], float]) -> Allowance | None:
-            return Allowance(store, Terms(f"{kind} {name}", limit, period_end)) if limit else None
-
-        self.name, self.grants = name, grants
-        self.requests = allowance("rpm", grants.rpm, lambda now: now + 60)
-        self.tokens = allowance("tpm", grants.tpm, lambda now: now + 60)
-        self.slots = allowance("concurrency", grants.concurrency, lambda now: NEVER)
-        self.budget: Allowance | None = None
-        if grants.budget is not None:
-            terms = Terms(budget_name(name), grants.budget, partial(end_of, grants.period))
-            self.budget = Allowance(store, terms, must_survive_power_cuts=True)
-        self.allowances = list(filter(None, (self.budget, self.requests, self.tokens, self.slots)))
-        self.in_flight = 0
-        self._waiting_for_budget = asyncio.Lock()
-
-    async def enter(self) -> Reservation | None:
-        """Counts a request in, or raises. When it ends, give the result to `leave`."""
-        slot = None
-        if (slots := self.slots) and not (slot := slots.take_now(1, 1) or await slots.take(1, 1)):
-            raise over_limit(f"This key may have {slots.limit:,} request(s) in flight at once.", 1)
-        self.in_flight += 1
-        try:
-            if (rate := self.requests) and not rate.take_now(1) and not await rate.take(1):
-                raise over_limit(
-                    f"This key may make {rate.limit:,} request(s) a minute.", rate.ends_at - time.time()
-                )
-        except BaseException:
-            self.leave(slot)
-            raise
-        return slot
-
-    def leave(self, slot: Reservation | None) -> None:
-        self.in_flight -= 1
-        if slot and self.slots:
-            self.slots.settle(slot, 0)
-
-    async def share_of_budget(
-        self, worst: float, returnable: float, least: float, usual: float
-    ) -> Reservation | None:
-        """For a call with no output limit: its worst case, else the `usual` limit's, else what is left.
-
-        Such calls reserve far more than they use. So one waits for those in flight before it settles for less.
-        """
-        budget = self.budget
-        assert budget
-        take = partial(budget.take, worst, returnable)
-        if (got := await take((usual, usual))) is None and budget.may_yet_have(least):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(WAIT_FOR_BUDGET_SECONDS), self._waiting_for_budget:
-                    while (got := await take((usual, usual))) is None and budget.may_yet_have(least):
-                        await asyncio.sleep(REFUSAL_SECONDS)
-        return got or await take((least, usual))
-
-    def out_of_budget(self, worst_case: float) -> ModelError:
-        assert self.budget
-        limit = f"budget of ${self.budget.limit:g}" + (
-            f" a {self.grants.period}" if self.budget.ends_at < NEVER else ""
-        )
-        if self.budget.may_yet_have(worst_case):
-            return over_limit(
-                f"What is left of this key's {limit} is reserved for its requests in flight.", 1
-            )
-        message = (
-            f"This request could cost ${worst_case:.4g}, which is more than is left of this key's {limit}."
-        )
-        error = over_limit(message, min(self.budget.ends_at - time.time(), 86400))
-        error.kind = "budget"
-        return error
 
 
 class Books:

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from cameleer_llm.accounts.allowance import NEVER, Allowance, end_of
+from cameleer_llm.accounts.account import NEVER, end_of
+from cameleer_llm.accounts.allowance import Allowance
 from cameleer_llm.accounts.books import Books
 from cameleer_llm.store import Store, StoreError, allowances, usage
 from cameleer_llm.store.allowances import Terms, budget_name

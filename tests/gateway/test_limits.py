@@ -88,7 +88,7 @@ async def test_a_crowd_of_calls_with_no_limit_take_turns_at_a_modest_budget(sim)
 
 
 async def test_a_call_that_waits_too_long_for_the_budget_is_told_to_retry(sim, monkeypatch):
-    monkeypatch.setattr("cameleer_llm.accounts.books.WAIT_FOR_BUDGET_SECONDS", 0.2)
+    monkeypatch.setattr("cameleer_llm.accounts.account.WAIT_FOR_BUDGET_SECONDS", 0.2)
     sim.script(Answer("Late", delay=30))
     headers = await key("team", "--budget", "1")
     async with serving() as gateway:
@@ -124,6 +124,14 @@ async def test_rates(limit, expected):
         responses = [await gateway.post("chat", headers) for _ in expected]
     assert [response.status for response in responses] == expected
     assert 1 <= int(responses[-1].headers["retry-after"]) <= 60
+
+
+async def test_a_request_larger_than_the_whole_rate_is_not_worth_retrying(sim):
+    headers = await key("team", "--tpm=200")
+    async with serving() as gateway:
+        refused = await gateway.post("chat", headers, messages=[{"role": "user", "content": "word " * 500}])
+        assert (refused.status, "retry-after" in refused.headers, len(sim.requests)) == (413, False, 0)
+        assert (await gateway.post("chat", headers)).status == 200
 
 
 async def test_concurrency(sim):

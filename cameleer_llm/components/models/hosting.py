@@ -6,6 +6,7 @@ from typing import Any
 from cameleer_llm.accounts.books import Books
 from cameleer_llm.accounts.hits import Hits
 from cameleer_llm.accounts.meter import Meter
+from cameleer_llm.accounts.tariff import Tariff
 from cameleer_llm.core.stream import Callee
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.model.pipeline import Host
@@ -26,7 +27,7 @@ class Hosting:
         return Host(
             {"Via": self.via},
             lambda provider, target: self.around_meter(
-                Meter(provider, target, self.books, self._prices), target
+                Meter(provider, Tariff(target, self._prices), self.books), target
             ),
             lambda inner: Hits(inner, self.books),
         )

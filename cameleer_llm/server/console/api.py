@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from cameleer_llm.accounts.allowance import NEVER, end_of
+from cameleer_llm.accounts.account import NEVER, end_of
 from cameleer_llm.agent.operating import existing_run, run_summary
 from cameleer_llm.core.messages import Json
 from cameleer_llm.engine.lifecycle import Engine
