@@ -4,10 +4,10 @@ import codecs
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-import msgspec
-
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.messages import Json
+from cameleer_llm.engine.errors import RouteError
+from cameleer_llm.engine.values import from_json
 
 MAX_LINE_BYTES = 32 * 2**20
 CHAT, RESPONSES, EMBEDDINGS, MESSAGES = "chat/completions", "responses", "embeddings", "messages"
@@ -36,25 +36,26 @@ class Ask(NamedTuple):
 
 def numbered_lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
     """Without the blank ones. Of a line that is too long, only enough is kept to show that it is."""
-    number = 0
+    number, is_first = 0, True
     while line := file.readline(MAX_LINE_BYTES + 1):
         number += 1
-        if number == 1:
-            _refuse_other_formats(line)
         if len(line) > MAX_LINE_BYTES:
             rest = line
             while rest and not rest.endswith(b"\n"):
                 rest = file.readline(MAX_LINE_BYTES)
-            yield number, line
-        elif line := line.removeprefix(codecs.BOM_UTF8).strip():  # Joined files have a mark each.
-            yield number, line
+        elif not (line := line.removeprefix(codecs.BOM_UTF8).strip()):  # Joined files have a mark each.
+            continue
+        if is_first:
+            _refuse_other_formats(line)
+            is_first = False
+        yield number, line
 
 
 def _refuse_other_formats(first: bytes) -> None:
     if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise ConfigError("The input is UTF-16. Save it as UTF-8.")
     # Some lines of such a file would pass for prompts.
-    if first.removeprefix(codecs.BOM_UTF8).strip() in (b"[", b"{", b"[{"):
+    if first == b"{" or (first.startswith(b"[") and first.endswith((b"[", b"{", b","))):
         raise ConfigError("The input is indented JSON, not JSON Lines. For an array, run: jq -c '.[]' FILE")
 
 
@@ -62,12 +63,13 @@ def parse(line: bytes) -> Json:
     if len(line) > MAX_LINE_BYTES:
         raise BadLine(f"It is longer than {MAX_LINE_BYTES >> 20} MiB.")
     try:
-        value = msgspec.json.decode(line.decode())
+        value = from_json(line.decode())
     except UnicodeDecodeError as error:
         raise BadLine(f"It is not UTF-8 (byte {error.start}).") from None
-    except (ValueError, RecursionError) as error:
+    except RouteError as error:
         hint = "" if line.startswith((b"{", b"[", b'"')) else " Plain text needs double quotes around it."
-        raise BadLine(f"It is not JSON: {str(error).removeprefix('JSON is malformed: ')}.{hint}") from None
+        reason = str(error).rpartition(": ")[2].rstrip(".")
+        raise BadLine(f"It is not JSON that can be read: {reason}.{hint}") from None
     if isinstance(value, str):
         return {"prompt": value}
     if not isinstance(value, dict):

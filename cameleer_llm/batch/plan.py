@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from cameleer_llm.batch.results import Record, decode, encode
 
 _TABLES = """
-CREATE TABLE lines (number INTEGER PRIMARY KEY, key TEXT UNIQUE, text BLOB);
 CREATE TABLE results (key TEXT PRIMARY KEY, record BLOB, is_retired INTEGER);
 CREATE TABLE copies (digest TEXT PRIMARY KEY, count INTEGER) WITHOUT ROWID;
+CREATE TABLE lines (number INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE);
+CREATE TABLE work (number INTEGER PRIMARY KEY, is_retry INTEGER, text BLOB);
 """
-_JOINED = "SELECT number, key, text, record FROM lines LEFT JOIN results USING (key)"
 
 
 class Plan:
@@ -21,38 +21,49 @@ class Plan:
     def close(self) -> None:
         self._db.close()
 
-    def add_line(self, number: int, digest: str, text: bytes) -> None:
-        """Identical lines are told apart by a count, since each is owed an answer."""
+    def add_result(self, key: str, record: Record, *, is_retired: bool = False) -> None:
+        """It replaces an earlier one for the same line."""
+        self._db.execute("REPLACE INTO results VALUES (?, ?, ?)", (key, encode(record), is_retired))
+
+    def result(self, key: str) -> Record | None:
+        row = self._db.execute("SELECT record FROM results WHERE key = ?", [key]).fetchone()
+        return decode(row[0]) if row else None
+
+    def add_line(self, number: int, digest: str) -> str:
+        """Gives its key. Identical lines are told apart by a count, since each is owed an answer."""
         sql = "INSERT INTO copies VALUES (?, 1) ON CONFLICT DO UPDATE SET count = count + 1 RETURNING count"
         [(count,)] = self._db.execute(sql, [digest])
         key = digest if count == 1 else f"{digest}-{count}"
-        self._db.execute("INSERT INTO lines VALUES (?, ?, ?)", (number, key, text))
+        self._db.execute("INSERT INTO lines VALUES (?, ?)", (number, key))
+        return key
 
-    def add_bad_line(self, record: Record) -> None:
-        self._db.execute("INSERT INTO lines VALUES (?, NULL, ?)", (record.line, encode(record)))
+    def add_work(self, number: int, text: bytes, *, is_retry: bool) -> None:
+        self._db.execute("INSERT INTO work VALUES (?, ?, ?)", (number, is_retry, text))
 
-    def add_result(self, record: Record, *, is_retired: bool = False) -> None:
-        """It replaces an earlier one for the same line."""
-        if record.key:
-            self._db.execute(
-                "REPLACE INTO results VALUES (?, ?, ?)", (record.key, encode(record), is_retired)
-            )
-
-    def lines(self) -> Iterator[tuple[int, str, bytes, Record | None]]:
-        """Those that can be sent, each with its latest result."""
-        for number, key, text, record in self._db.execute(f"{_JOINED} WHERE key IS NOT NULL ORDER BY number"):
-            yield number, key, text, record and decode(record)
+    def work(self) -> Iterator[tuple[int, str, bytes]]:
+        """New lines first, so that lines which always fail cannot keep the others from their turn."""
+        sql = (
+            "SELECT number, key, text FROM work JOIN lines USING (number) WHERE is_retry = ? ORDER BY number"
+        )
+        for is_retry in False, True:
+            yield from self._db.execute(sql, [is_retry])
 
     def records(self) -> Iterator[Record]:
         """In the input's order, under the numbers that the lines have now."""
-        for number, key, text, stored in self._db.execute(f"{_JOINED} ORDER BY number"):
-            if stored or key is None:
-                record = decode(stored or text)
-                record.line = number
-                yield record
+        sql = "SELECT number, record FROM lines JOIN results USING (key) ORDER BY number"
+        for number, stored in self._db.execute(sql):
+            record = decode(stored)
+            record.line = number
+            yield record
 
-    def newly_retired(self) -> Iterator[Record]:
-        sql = """SELECT record FROM results
-                 WHERE NOT is_retired AND NOT EXISTS (SELECT 1 FROM lines WHERE lines.key = results.key)"""
-        records = (decode(record) for (record,) in self._db.execute(sql))
-        return (record for record in records if record.status != "failed" or record.run)
+    def returned(self) -> Iterator[Record]:
+        """The retired results whose lines are back."""
+        return self._results("is_retired AND key IN (SELECT key FROM lines)")
+
+    def retired(self, *, only_new: bool = False) -> Iterator[Record]:
+        """The results whose lines are gone, and that are worth keeping in case those come back."""
+        gone = self._results("key NOT IN (SELECT key FROM lines)" + " AND NOT is_retired" * only_new)
+        return (record for record in gone if record.status != "failed" or record.run)
+
+    def _results(self, condition: str) -> Iterator[Record]:
+        return (decode(row[0]) for row in self._db.execute(f"SELECT record FROM results WHERE {condition}"))

@@ -1,12 +1,12 @@
 """The output file. Results are appended as they come, so it is also the record of what is done."""
 
 import codecs
+import hashlib
 import os
 import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -47,6 +47,11 @@ decode, encode = msgspec.json.Decoder(Record).decode, msgspec.json.Encoder().enc
 _OPENING = b'{"line":'
 
 
+def digest(value: object) -> str:
+    """For a record's `key` and `setup`."""
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:24]
+
+
 def read_records(path: Path) -> Iterator[Record]:
     """Oldest first. It mends the end that a kill left, so that appending can go on."""
     if not path.exists():
@@ -64,7 +69,7 @@ def read_records(path: Path) -> Iterator[Record]:
                     ) from None
                 file.truncate(file.tell() - len(line))
                 return
-            if record:
+            if record and record.key:  # An invalid line's is made afresh by each run.
                 yield record
             if not is_whole:
                 file.write(b"\n")
@@ -107,22 +112,21 @@ class Results:
     def sync(self) -> None:
         os.fsync(self._file.fileno())
 
-    def rewrite(self, records: Iterable[Record], retired: Iterator[Record]) -> None:
-        """In this order, a kill at any point leaves every result in one file or the other."""
-        if (first := next(retired, None)) is not None:
-            _write(self.retired, "ab", chain([first], retired))
-        ordered = self._beside("new")
-        ordered.touch()
-        shutil.copymode(self.path, ordered)
-        _write(ordered, "wb", records)
-        ordered.replace(self.path)
+    def rewrite(self, records: Iterable[Record], retired: Iterable[Record]) -> None:
+        """The output must hold every result whose line is there. A kill then leaves each in one of the files."""
+        self._replace(self.retired, retired)
+        if not self.retired.stat().st_size:
+            self.retired.unlink()
+        self._replace(self.path, records)
+
+    def _replace(self, path: Path, records: Iterable[Record]) -> None:
+        new = self._beside("new")
+        with new.open("wb") as file:
+            shutil.copymode(self.path, new)
+            file.writelines(encode(record) + b"\n" for record in records)
+            file.flush()
+            os.fsync(file.fileno())
+        new.replace(path)
 
     def _beside(self, suffix: str) -> Path:
         return self.path.with_name(f".{self.path.name}.{suffix}")
-
-
-def _write(path: Path, mode: Literal["ab", "wb"], records: Iterable[Record]) -> None:
-    with path.open(mode) as file:
-        file.writelines(encode(record) + b"\n" for record in records)
-        file.flush()
-        os.fsync(file.fileno())

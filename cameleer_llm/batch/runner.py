@@ -12,11 +12,11 @@ import msgspec
 from cameleer_llm.batch.bills import Bill, current_bill
 from cameleer_llm.batch.lines import BadLine, id_of, numbered_lines, parse
 from cameleer_llm.batch.plan import Plan
-from cameleer_llm.batch.results import Record, Results, Status, read_records
+from cameleer_llm.batch.results import Record, Results, Status, digest, read_records
 from cameleer_llm.batch.senders import Sender
-from cameleer_llm.batch.targets import digest
 from cameleer_llm.core.errors import ConfigError, ModelError
 from cameleer_llm.core.messages import Json
+from cameleer_llm.core.tasks import together
 from cameleer_llm.core.usage import NO_USAGE
 from cameleer_llm.engine.errors import RouteError, describe
 from cameleer_llm.server.gateway.clients.base import Refusal
@@ -27,8 +27,6 @@ SYNC_EVERY_SECONDS = 1.0
 
 _HITS_EVERY_LINE = "authentication", "quota"
 _OUTAGES = "rate_limit", "provider", "timeout", "connection", "bad_reply", "unavailable"
-
-Work = tuple[int, str, bytes, Record | None]
 
 
 @dataclass
@@ -57,30 +55,30 @@ class Batch:
     max_cost: float | None = None
     allows_mixed: bool = False
     retries_unknown: bool = False
-
-    def __post_init__(self) -> None:
-        self._failures_in_a_row = 0
+    _failures_in_a_row: int = 0
 
     @contextmanager
     def ready(self, source: BinaryIO) -> Iterator[None]:
         """Takes the output, and reads both files. Nothing is sent until `run`."""
         with self.results.locked(), closing(Plan()) as self._plan:
             for record in read_records(self.results.retired):
-                self._plan.add_result(record, is_retired=True)
+                self._plan.add_result(record.key, record, is_retired=True)
             for record in read_records(self.results.path):
                 self._check_setup(record)
-                self._plan.add_result(record)
-            self._read_lines(source)
-            self._count_what_is_done()
+                self._plan.add_result(record.key, record)
+            for number, text in numbered_lines(source):  # All of them, so that the file may change meanwhile.
+                self._plan_line(number, text)
+            if not self.tally.lines:
+                raise ConfigError("The input is empty.")
             yield
 
     async def run(self) -> None:
         with self.results.appending():
+            for record in self._plan.returned():
+                self.results.append(record)
             await self._send_all()
-        for record in read_records(self.results.path):
-            self._plan.add_result(record)
-        self.tally.retired = sum(1 for _ in self._plan.newly_retired())
-        self.results.rewrite(self._plan.records(), self._plan.newly_retired())
+        self.tally.retired = sum(1 for _ in self._plan.retired(only_new=True))
+        self.results.rewrite(self._plan.records(), self._plan.retired())
 
     def _check_setup(self, record: Record) -> None:
         if record.setup != self.setup and self._is_final(record) and not self.allows_mixed:
@@ -90,58 +88,47 @@ class Batch:
                 "anew, or add --allow-mixed to keep them and send only the rest."
             )
 
-    def _read_lines(self, source: BinaryIO) -> None:
-        """All before any is sent, so that the file may change meanwhile."""
-        for number, text in numbered_lines(source):
-            self.tally.lines += 1
-            fields: Json = {}
-            try:
-                fields = parse(text)
-                self._plan.add_line(number, digest(self.sender.identity(fields)), text)
-            except BadLine as fault:
-                error = {"code": "invalid_line", "message": str(fault)}
-                record = Record(line=number, status="invalid", error=error, **id_of(fields))
-                self._plan.add_bad_line(record)
-                self._count(record)
-        if not self.tally.lines:
-            raise ConfigError("The input is empty.")
-
-    def _count_what_is_done(self) -> None:
-        for number, _, _, earlier in self._plan.lines():
-            if earlier is None or not self._is_final(earlier):
-                continue
+    def _plan_line(self, number: int, text: bytes) -> None:
+        self.tally.lines += 1
+        fields: Json = {}
+        try:
+            fields = parse(text)
+            key = self._plan.add_line(number, digest(self.sender.identity(fields)))
+        except BadLine as fault:
+            error = {"code": "invalid_line", "message": str(fault)}
+            record = Record(line=number, status="invalid", error=error, **id_of(fields))
+            self._end(self._plan.add_line(number, "invalid"), record)
+            return
+        earlier = self._plan.result(key)
+        if earlier and self._is_final(earlier):
             self._check_setup(earlier)  # It may have been retired.
             earlier.line = number
             self.tally.reused += earlier.status == "ok"
             self._count(earlier)
+        else:
+            self._plan.add_work(number, text, is_retry=earlier is not None)
 
     def _is_final(self, record: Record) -> bool:
         return record.status == "ok" or (record.effects and not self.retries_unknown)
 
-    def _work(self) -> Iterator[Work]:
-        """New lines first, so that lines which always fail cannot keep the others from their turn."""
-        yield from (work for work in self._plan.lines() if work[3] is None)
-        yield from (work for work in self._plan.lines() if work[3] and not self._is_final(work[3]))
-
     async def _send_all(self) -> None:
-        queue = self._work()
+        queue = self._plan.work()
 
         async def work() -> None:
             while (line := next(queue, None)) and not self._must_stop():
                 await self._send(*line)
                 await asyncio.sleep(0)  # A route that never waits must not shut out Ctrl-C.
 
-        workers = [asyncio.create_task(work()) for _ in range(self.concurrency)]
+        # If the output cannot be written, they all stop: more calls would be paid for nothing.
+        sending = asyncio.create_task(together([work() for _ in range(self.concurrency)]))
         try:
-            while (await asyncio.wait(workers, timeout=SYNC_EVERY_SECONDS, return_when="FIRST_EXCEPTION"))[1]:
-                for worker in filter(asyncio.Task.done, workers):
-                    worker.result()  # The output cannot be written, so more calls would be paid for nothing.
+            while not sending.done():
+                await asyncio.wait([sending], timeout=SYNC_EVERY_SECONDS)
                 await asyncio.to_thread(self.results.sync)
-            await asyncio.gather(*workers)
+            sending.result()
         finally:
-            for worker in workers:
-                worker.cancel()
-            await asyncio.gather(*workers, return_exceptions=True)
+            sending.cancel()
+            await asyncio.wait([sending])
 
     def _must_stop(self) -> bool:
         bill = self.tally.bill
@@ -154,10 +141,10 @@ class Batch:
     def _stop(self, reason: str) -> None:
         self.tally.stopped_by = self.tally.stopped_by or reason
 
-    async def _send(self, number: int, key: str, text: bytes, earlier: Record | None) -> None:
+    async def _send(self, number: int, key: str, text: bytes) -> None:
         fields, bill = parse(text), Bill(self.tally.bill)
         record = Record(line=number, status="started", key=key, setup=self.setup, **id_of(fields))
-        if earlier:
+        if earlier := self._plan.result(key):
             record.run, record.effects = earlier.run, earlier.effects
             record.status = "unknown" if earlier.effects else "started"
         current_bill.set(bill)
@@ -172,7 +159,7 @@ class Batch:
             record.usage = {name: count for name, count in usage.items() if count}
             record.cost = None if bill.unpriced else round(bill.cost, 10)
         self.results.append(record)
-        self._count(record)
+        self._end(key, record)
 
     async def _checkpoint(self, record: Record, *, synced: bool) -> None:
         self.results.append(record)
@@ -187,6 +174,10 @@ class Batch:
             self._stop(f"Every line would fail in the same way. {error['message']}")
         elif self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
             self._stop(f"{MAX_FAILURES_IN_A_ROW} lines in a row have failed. {error['message']}")
+
+    def _end(self, key: str, record: Record) -> None:
+        self._plan.add_result(key, record)
+        self._count(record)
 
     def _count(self, record: Record) -> None:
         self.tally.statuses[record.status] += 1

@@ -9,6 +9,7 @@ import msgspec
 
 from cameleer_llm.batch.lines import CHAT, EMBEDDINGS, MESSAGES, RESPONSES, Ask, BadLine, id_of, read_ask
 from cameleer_llm.batch.results import Record
+from cameleer_llm.components.wire import without_camels
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import Result
 from cameleer_llm.engine import Exchange, Processor
@@ -59,7 +60,8 @@ class ModelSender:
         result, whole = await (self._embed if ask.path == EMBEDDINGS else self._chat)(ask, record)
         record.status, record.model = "ok", f"{result.provider}/{result.model}"
         if ask.is_vendors:
-            record.response = {"status_code": 200, "body": msgspec.Raw(whole())}
+            body = msgspec.json.format(whole(), indent=-1)  # A provider's own JSON may have line breaks.
+            record.response = {"status_code": 200, "body": msgspec.Raw(body)}
 
     async def _chat(self, ask: Ask, record: Record) -> tuple[Result, Callable[[], bytes]]:
         asked = _asked(ask.path, self._with_system(ask), self._target.model)
@@ -147,5 +149,5 @@ def _exchange(fields: Json) -> Exchange:
         return exchange
     exchange = exchange_asking(_asked(ask.path, ask.body, "route").request)
     headers = ask.others | id_of(fields)
-    exchange.receive(item for item in headers.items() if not item[0].lower().startswith("camel"))
+    exchange.receive(without_camels(headers.items()))
     return exchange

@@ -1,19 +1,18 @@
 """From the name on the command line to a sender that is ready."""
 
-import hashlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-import msgspec
-
 from cameleer_llm.batch.bills import Bill, Billed
+from cameleer_llm.batch.results import digest
 from cameleer_llm.batch.senders import ModelSender, RouteSender, Sender
 from cameleer_llm.components.models.hosting import Hosting
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.model_options import CallOptions
 from cameleer_llm.core.stream import Callee
 from cameleer_llm.core.uri import parse_uri
+from cameleer_llm.engine import Processor
 from cameleer_llm.engine.dsl.files import read_yaml, route_files
 from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.dsl.problems import Place, Problems
@@ -26,10 +25,6 @@ from cameleer_llm.server.gateway.catalog import Catalog, Entry, Served
 _SHAPE_AN_ANSWER = (*CallOptions.__struct_fields__, "json_schema", "dimensions", "base_url")
 
 
-def digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:24]
-
-
 @asynccontextmanager
 async def opened(
     name: str, runtime: Runtime, system: str | None, total: Bill, warn: Callable[[str], None]
@@ -38,45 +33,56 @@ async def opened(
     engine, models = runtime.engine, []
 
     def billed(provider: Callee[Any, Any], target: Target) -> Callee[Any, Any]:
-        models.append(target)
+        models.append(target.label)
         return Billed(provider, total)
 
     engine.shared(Hosting).around_meter, engine.starts_sources = billed, False
     async with AsyncExitStack() as stack:
         stack.push_async_callback(engine.stop)
-        if name in engine.config.models:
+        if name in engine.config.models or not _is_model(name, engine.config.models):
             runtime.load()
-            in_routes, catalog = list(models), Catalog(runtime)
-            stack.push_async_callback(catalog.aclose)
-            entry = catalog.named[name]
-            if entry.has_route and entry.chat is not entry.first.route:
-                raise ConfigError(f"'{name}' mixes a route with fallbacks. Name the route itself.")
-            producer = entry.first.route.producer if entry.first.route else None
-            route = engine.config.models[name]
-        elif ":" not in (uri := as_uri(name)).partition("?")[0]:
-            shown, known = name.partition("?")[0], engine.config.models
-            hint = f"{suggest(shown, known)} " if known else ""
-            raise ConfigError(
-                f"There is no model '{shown}' in cameleer.toml. {hint}"
-                "You can also write provider/model, an endpoint URI, or a route such as direct:ask."
-            )
-        elif parse_uri(uri).scheme in OPERATIONS:
-            pipeline = Pipeline(read_endpoint(name), engine.config, engine.shared(Hosting).host())
-            stack.push_async_callback(pipeline.aclose)
-            entry, producer = Entry({name: Served([pipeline])}), None
-        else:
-            producer, route, in_routes = runtime.producer(name), name, models
-        if producer is None:
-            for pipeline in entry.first.pipelines:
+        in_routes = sorted(set(models))
+        found = _find(name, runtime, stack)
+        if isinstance(found, Entry):
+            for pipeline in found.first.pipelines:
                 pipeline.check_keys()
-            first_choices = [_shape(pipeline.targets[0]) for pipeline in entry.first.pipelines]
-            yield ModelSender(entry, system, warn), digest([first_choices, system])[:12]
-            return
-        if system:
+            first_choices = [_shape(pipeline.targets[0]) for pipeline in found.first.pipelines]
+            yield ModelSender(found, system, warn), digest([first_choices, system])[:12]
+        elif system:
             raise ConfigError("--system is for a model. A route has its own prompts.")
-        await stack.enter_async_context(runtime)
-        setup = route, _routes(runtime), sorted({target.label for target in in_routes})
-        yield RouteSender(engine, producer), digest(setup)[:12]
+        else:
+            await stack.enter_async_context(runtime)
+            setup = engine.config.models.get(name, name), _routes(runtime), in_routes
+            yield RouteSender(engine, found), digest(setup)[:12]
+
+
+def _find(name: str, runtime: Runtime, stack: AsyncExitStack) -> Entry | Processor:
+    """A model, or the way into a route."""
+    config = runtime.engine.config
+    if name in config.models:
+        catalog = Catalog(runtime)
+        stack.push_async_callback(catalog.aclose)
+        entry = catalog.named[name]
+        if entry.has_route and entry.chat is not entry.first.route:
+            raise ConfigError(f"'{name}' mixes a route with fallbacks. Name the route itself.")
+        return entry.first.route.producer if entry.first.route else entry
+    if not _is_model(name, config.models):
+        return runtime.producer(name)
+    pipeline = Pipeline(read_endpoint(name), config, runtime.engine.shared(Hosting).host())
+    stack.push_async_callback(pipeline.aclose)
+    return Entry({name: Served([pipeline])})
+
+
+def _is_model(name: str, known: Collection[str]) -> bool:
+    """For a name that is not in the config."""
+    if ":" not in (uri := as_uri(name)).partition("?")[0]:
+        shown = name.partition("?")[0]
+        hint = f"{suggest(shown, known)} " if known else ""
+        raise ConfigError(
+            f"There is no model '{shown}' in cameleer.toml. {hint}"
+            "You can also write provider/model, an endpoint URI, or a route such as direct:ask."
+        )
+    return parse_uri(uri).scheme in OPERATIONS
 
 
 def _shape(target: Target) -> object:

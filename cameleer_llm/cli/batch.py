@@ -18,6 +18,7 @@ from cameleer_llm.cli.common import (
     route_paths,
 )
 from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.store import StoreError
 
 SOME_LINES_NOT_OK, CANNOT_RUN, STOPPED_EARLY, BY_SIGNAL = 1, 2, 3, 128
 
@@ -105,7 +106,7 @@ def batch(
     try:
         with display.showing_the_log():
             asyncio.run(send())
-    except ConfigError as error:
+    except (ConfigError, StoreError) as error:
         fail(str(error), CANNOT_RUN)
     except OSError as error:
         fail(f"{error.filename or output}: {error.strerror}.", CANNOT_RUN)

@@ -2,16 +2,18 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from cameleer_llm.engine import Exchange
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.values import from_json, to_bytes, to_text
 
 log = logging.getLogger("cameleer")
+
+T = TypeVar("T")
 
 _CHARSET = re.compile(r"charset=\"?([\w-]+)", re.IGNORECASE)
 _TEXTUAL = re.compile(r"text/|[^;]*(json|xml|yaml|urlencoded)|\Z", re.IGNORECASE)
@@ -31,12 +33,16 @@ CREDENTIAL = re.compile(
 _PARSED_TO_BE_SURE = 64 * 2**10
 
 
+def without_camels(pairs: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
+    """Camel's own headers steer endpoints, so no one outside may set one."""
+    return (pair for pair in pairs if not _OURS.match(pair[0]))
+
+
 def incoming(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
     """Headers or query parameters by name, a repeated one as a list, and without any Camel* name."""
     grouped: dict[str, tuple[str, list[str]]] = {}
-    for name, value in pairs:
-        if not _OURS.match(name):
-            grouped.setdefault(name.lower(), (str(name), []))[1].append(value)
+    for name, value in without_camels(pairs):
+        grouped.setdefault(name.lower(), (str(name), []))[1].append(value)
     return {name: values if len(values) > 1 else values[0] for name, values in grouped.values()}
 
 

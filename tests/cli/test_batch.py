@@ -143,6 +143,7 @@ def test_bad_lines_are_reported_by_number_and_the_rest_run(sim, model, monkeypat
         b'"caf\xe9"': "not UTF-8",
         b'"' + b"x" * 3 * 2**20 + b'"': "longer than 1 MiB",
         b"[" * 100_000: "not JSON",
+        b'{"prompt": "a", "id": %s}' % (b"[" * 900 + b"]" * 900): "nested over 128",
         b"42": "neither a string nor an object",
         b'{"question": "Hi"}': 'no "prompt"',
         b'{"prompt": ""}': "is empty",
@@ -153,7 +154,7 @@ def test_bad_lines_are_reported_by_number_and_the_rest_run(sim, model, monkeypat
     assert (done.exit_code, sim.count) == (1, 2)
     for number, fault in enumerate(faults.values(), 3):
         assert fault in done.stderr.partition(f"Line {number} (invalid): ")[2].splitlines()[0]
-    assert results("line", "status") == [(1, "ok"), *((n, "invalid") for n in range(3, 11)), (11, "ok")]
+    assert results("line", "status") == [(1, "ok"), *((n, "invalid") for n in range(3, 12)), (12, "ok")]
 
 
 def test_an_edited_input_pays_only_for_what_is_new(sim, model):
@@ -166,6 +167,39 @@ def test_an_edited_input_pays_only_for_what_is_new(sim, model):
     write("b", {"id": 1, "prompt": "old"})
     batch(model)
     assert results("output") == [("re: b",), ("re: old",)] and sim.count == 7
+
+
+def test_a_result_is_in_one_file_so_deleting_it_has_its_line_sent_again(sim, model):
+    retired = Path("in.results.retired.jsonl")
+    write("a", "b")
+    batch(model)
+    OUTPUT.chmod(0o600)
+    write("a")
+    assert "1 result(s) whose lines are gone" in batch(model).stderr
+    assert (json.loads(retired.read_text())["output"], retired.stat().st_mode & 0o777) == ("re: b", 0o600)
+    write("a", "b")
+    batch(model)
+    assert (retired.exists(), sim.count) == (False, 2)
+    OUTPUT.write_text(OUTPUT.read_text().splitlines()[0])
+    batch(model)
+    assert (results("output"), sim.count) == ([("re: a",), ("re: b",)], 3)
+
+
+def test_a_kill_while_the_files_are_rewritten_loses_no_result(sim, model, monkeypatch):
+    def dying(path, target, replace=Path.replace):
+        if target == OUTPUT:
+            raise OSError(0, "Killed")
+        replace(path, target)
+
+    for lines_now in ("ab", "b"):
+        write(*lines_now)
+        batch(model)
+    write("a")
+    with monkeypatch.context() as patches:
+        patches.setattr(Path, "replace", dying)
+        assert batch(model).exit_code == 2
+    write("a", "b")
+    assert (batch(model).exit_code, sim.count) == (0, 2)
 
 
 def test_another_models_answers_are_not_passed_off_as_this_ones(sim, model):
@@ -185,7 +219,12 @@ def test_another_models_answers_are_not_passed_off_as_this_ones(sim, model):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"\n", "empty"), ('"a"'.encode("utf-16"), "UTF-16"), (b'[\n"a"\n]', "not JSON Lines")],
+    [
+        (b"\n", "empty"),
+        ('"a"'.encode("utf-16"), "UTF-16"),
+        (b'\n[\n"a"\n]', "not JSON Lines"),
+        (b'["a",\n"b"\n]', "not JSON Lines"),
+    ],
 )
 def test_a_file_of_another_kind_is_refused_whole(sim, model, content, cause):
     INPUT.write_bytes(content)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from cameleer_llm.agent.runner import as_context
 from cameleer_llm.agent.tools import ToolContext
+from cameleer_llm.components.wire import without_camels
 from cameleer_llm.core.messages import Json
 from cameleer_llm.engine import Exchange
 
@@ -55,10 +56,7 @@ def exchange_for(context: Json, caller: str, scope: str, deps: object = None) ->
 
 def exchange_for_call(arguments: Json, call: ToolContext) -> Exchange:
     exchange = exchange_for(call.context, call.caller, call.idempotency_key, call.deps)
-    # As data from outside: they cannot be Camel's own headers, and go to no back end unasked.
-    exchange.receive(
-        (k, v) for k, v in arguments.items() if not k.lower().startswith(("camel", "org.apache.camel."))
-    )
+    exchange.receive(without_camels(arguments.items()))  # So they go to no back end unasked.
     exchange.set_header("CamelAiToolCallId", call.idempotency_key)
     if call.run_id:
         exchange.set_header("CamelAiToolConversationId", call.run_id)
