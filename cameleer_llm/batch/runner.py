@@ -125,7 +125,7 @@ class Batch:
             while not sending.done():
                 await asyncio.wait([sending], timeout=SYNC_EVERY_SECONDS)
                 await asyncio.to_thread(self.results.sync)
-            sending.result()
+            await sending
         finally:
             sending.cancel()
             await asyncio.wait([sending])

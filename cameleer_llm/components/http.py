@@ -160,7 +160,7 @@ class HttpProducer:
             sock_connect=options.connect_timeout or None,
             sock_read=options.so_timeout or None,
         )
-        self._proxy = proxy_for(str(self._url))
+        self._proxy = proxy_for(str(url))
         self._authorization = options.auth_bearer_token and f"Bearer {options.auth_bearer_token}"
         if options.auth_username:
             pair = f"{options.auth_username}:{options.auth_password}"
@@ -252,7 +252,7 @@ class HttpProducer:
                 data=io.BytesIO(payload) if payload and len(payload) > 2**20 else payload,
                 headers=headers,
                 timeout=self._timeout,
-                proxy=self._proxy,
+                proxy=self._proxy if url.origin() == self._url.origin() else proxy_for(str(url)),
                 ssl=tls_context(ca_locations(), ("http/1.1",)) if url.scheme == "https" else True,
                 allow_redirects=self._options.follow_redirects,
                 middlewares=[_kept_to_origin(url, headers)] if self._options.follow_redirects else None,

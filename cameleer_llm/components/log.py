@@ -1,7 +1,7 @@
 """log:NAME logs the exchange. Headers that look like credentials are masked."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -37,6 +37,41 @@ def _masked(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: "xxxxx" if CREDENTIAL.fullmatch(name) else value for name, value in sorted(values.items())}
 
 
+def _line(exchange: Exchange, options: LogOptions) -> str:
+    def body() -> str:
+        text = "[Body is null]" if exchange.body is None else to_text(exchange.body)
+        if options.plain or not options.skip_body_line_separator:
+            return text
+        return "".join(text[: 2 * options.max_chars].splitlines())  # Splitting all of it could take seconds.
+
+    if options.plain:
+        return body()
+    pattern = "InOut" if exchange.expects_reply else "InOnly"
+    fields: list[tuple[bool, str, Callable[[], object]]] = [
+        (options.show_exchange_id, "Id", lambda: exchange.id),
+        (options.show_route_id, "RouteId", lambda: exchange.route_id),
+        (options.show_exchange_pattern, "ExchangePattern", lambda: pattern),
+        (options.show_properties, "Properties", lambda: _masked(exchange.properties)),
+        (options.show_variables, "Variables", lambda: _masked(exchange.variables)),
+        (options.show_headers, "Headers", lambda: _masked(exchange.headers)),
+        (options.show_body_type, "BodyType", lambda: type_name(exchange.body)),
+        (options.show_body, "Body", body),
+        (
+            options.show_exception or options.show_caught_exception,
+            "CaughtException",
+            lambda: exchange.exception,
+        ),
+    ]
+    shown = [
+        f"{name}: {to_text(value)[: options.max_chars]}"
+        for is_wanted, name, read in fields
+        if (is_wanted or options.show_all) and (value := read()) is not None
+    ]
+    return (
+        "Exchange[\n  " + "\n  ".join(shown) + "\n]" if options.multiline else f"Exchange[{', '.join(shown)}]"
+    )
+
+
 def produce(endpoint: Endpoint) -> Processor:
     options = endpoint.options(LogOptions)
     logger, level = logging.getLogger("cameleer.route"), LOG_LEVELS[options.level]
@@ -44,44 +79,11 @@ def produce(endpoint: Endpoint) -> Processor:
     if not endpoint.is_dynamic:
         logger = logger.getChild(endpoint.required_path("log:NAME"))
 
-    async def line(exchange: Exchange) -> str:
-        body = await exchange.read_body() if options.show_body or options.show_all else exchange.body
-        text = "[Body is null]" if body is None else to_text(body)
-        if options.plain:
-            return text
-        fields = [
-            (options.show_exchange_id, "Id", exchange.id),
-            (options.show_route_id, "RouteId", exchange.route_id),
-            (
-                options.show_exchange_pattern,
-                "ExchangePattern",
-                "InOut" if exchange.expects_reply else "InOnly",
-            ),
-            (options.show_properties, "Properties", _masked(exchange.properties)),
-            (options.show_variables, "Variables", _masked(exchange.variables)),
-            (options.show_headers, "Headers", _masked(exchange.headers)),
-            (options.show_body_type, "BodyType", type_name(body)),
-            (
-                options.show_body,
-                "Body",
-                "".join(text.splitlines()) if options.skip_body_line_separator else text,
-            ),
-            (options.show_exception or options.show_caught_exception, "CaughtException", exchange.exception),
-        ]
-        shown = [
-            f"{name}: {to_text(value)[: options.max_chars]}"
-            for is_wanted, name, value in fields
-            if (is_wanted or options.show_all) and value is not None
-        ]
-        return (
-            "Exchange[\n  " + "\n  ".join(shown) + "\n]"
-            if options.multiline
-            else f"Exchange[{', '.join(shown)}]"
-        )
-
     async def log(exchange: Exchange) -> None:
         if logger.isEnabledFor(level):
-            logger.log(level, "%s", await line(exchange))
+            if options.show_body or options.show_all or options.plain:
+                await exchange.read_body()
+            logger.log(level, "%s", _line(exchange, options))
 
     return log
 

@@ -37,12 +37,14 @@ async def _read_some() -> bytes:
     return await asyncio.wrap_future(result)
 
 
-async def _messages(by_line: bool) -> AsyncIterator[bytes]:
-    pending = b""
+async def _messages(by_line: bool) -> AsyncIterator[bytearray]:
+    pending = bytearray()
     while chunk := await _read_some():
-        *lines, pending = (pending + chunk).split(b"\n") if by_line else [pending + chunk]
-        for line in lines:
-            yield line.removesuffix(b"\r")
+        *line_ends, rest = chunk.split(b"\n") if by_line else [chunk]
+        for end in line_ends:
+            yield (pending + end).removesuffix(b"\r")
+            pending.clear()
+        pending += rest
         if len(pending) > MAX_BODY_BYTES:
             raise BodyTooLarge("A message on standard input", MAX_BODY_BYTES)
     if pending:

@@ -7,6 +7,8 @@ import pytest
 from aiohttp import web
 
 from cameleer_llm import ConfigError
+from cameleer_llm.components import stream
+from cameleer_llm.components.file.listing import Listing
 from cameleer_llm.engine import Component, registry
 from cameleer_llm.engine.errors import RouteError
 from tests.engine.support import in_virtual_time, now, serve
@@ -169,6 +171,55 @@ async def test_poll_enrich(start):
             (b"first", 0),
             (None, 2),
         ]
+
+
+async def test_pollers_that_listed_the_same_files_each_get_their_own(start, monkeypatch):
+    make("in", a="1", b="2")
+    listed, may_go_on = asyncio.Event(), asyncio.Event()
+
+    async def slow_at_first(self, asker, files=Listing.files):
+        found = await files(self, asker)
+        if not listed.is_set():
+            listed.set()
+            await may_go_on.wait()
+        return found
+
+    monkeypatch.setattr(Listing, "files", slow_at_first)
+    async with start("- poll: file:in") as runtime:
+        slow = asyncio.create_task(runtime.send("direct:in"))
+        await listed.wait()
+        assert (await runtime.send("direct:in")).body == b"1"
+        may_go_on.set()
+        assert (await slow).body == b"2"
+
+
+async def test_a_broken_link_does_not_hold_up_a_folder_and_a_bom_is_not_text(send):
+    make("in", b="\ufeffcafé")
+    Path("in/a").symlink_to("a")
+    assert (await send("- poll: file:in?charset=utf-8")).body == "café"
+
+
+async def test_bytes_that_are_not_text_are_not_mangled_by_a_charset(send):
+    with pytest.raises(RouteError, match="can't decode byte 0xe9"):
+        await send("- to: file:out?fileName=f&charset=utf-8", b"caf\xe9")
+
+
+async def test_lines_of_standard_input_may_be_cut_anywhere(routes, start, monkeypatch):
+    chunks = iter([b"a", b"b\r", b"\n\nc\nd", b"e"])
+    monkeypatch.setattr(stream, "_read_some", lambda: asyncio.sleep(0, next(chunks, b"")))
+    read = routes.mock("mock:read")
+    async with start("- from: {uri: 'stream:in', steps: [to: 'mock:read']}"):
+        assert await read.wait_for(4) == ["ab", "", "c", "de"]
+
+
+async def test_the_proxy_is_chosen_for_the_host_that_is_called(send, backend, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        nowhere = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        monkeypatch.setenv("http_proxy", nowhere)
+        monkeypatch.setenv("no_proxy", backend.url.removeprefix("http://"))
+        await send(f"- to: {nowhere}", None, {"CamelHttpUri": f"{backend.url}/direct"})
+    assert [call.path for call in backend.calls] == ["/direct"]
 
 
 @in_virtual_time

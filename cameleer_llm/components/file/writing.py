@@ -11,7 +11,7 @@ from typing import Any
 from cameleer_llm.components.file.folder import Move, file_error, folder_and_options, inside, reporting
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.engine import Endpoint, Exchange, Processor
-from cameleer_llm.engine.values import to_bytes, to_text, unescape
+from cameleer_llm.engine.values import to_bytes, unescape
 
 _appending = threading.Lock()
 
@@ -36,7 +36,7 @@ def produce(endpoint: Endpoint) -> Processor:
         with reporting("write", folder / name):
             path, data = inside(folder, name), to_bytes(body) + ending.encode()
             if options.charset:
-                data = to_text(data).encode(options.charset)
+                data = data.decode("utf-8-sig").encode(options.charset)
             if options.auto_create:
                 path.parent.mkdir(parents=True, exist_ok=True)
             if options.file_exist == "Append":
