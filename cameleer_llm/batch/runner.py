@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
@@ -112,23 +112,25 @@ class Batch:
         return record.status == "ok" or (record.effects and not self.retries_unknown)
 
     async def _send_all(self) -> None:
-        queue = self._plan.work()
+        queue, is_done = self._plan.work(), asyncio.Event()
 
         async def work() -> None:
             while (line := next(queue, None)) and not self._must_stop():
                 await self._send(*line)
                 await asyncio.sleep(0)  # A route that never waits must not shut out Ctrl-C.
 
-        # If the output cannot be written, they all stop: more calls would be paid for nothing.
-        sending = asyncio.create_task(together([work() for _ in range(self.concurrency)]))
-        try:
-            while not sending.done():
-                await asyncio.wait([sending], timeout=SYNC_EVERY_SECONDS)
+        async def send() -> None:
+            await together(work() for _ in range(self.concurrency))
+            is_done.set()
+
+        async def sync() -> None:
+            while not is_done.is_set():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(is_done.wait(), SYNC_EVERY_SECONDS)
                 await asyncio.to_thread(self.results.sync)
-            await sending
-        finally:
-            sending.cancel()
-            await asyncio.wait([sending])
+
+        # If the output cannot be written, they all stop: more calls would be paid for nothing.
+        await together([sync(), send()])
 
     def _must_stop(self) -> bool:
         bill = self.tally.bill
