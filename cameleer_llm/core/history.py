@@ -2,11 +2,12 @@
 
 import hashlib
 import re
+from collections import defaultdict, deque
 from collections.abc import Container, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from cameleer_llm.core.messages import INSTRUCTING, Document, Image, Message, Part, Text, ToolCall, ToolResult
+from cameleer_llm.core.messages import INSTRUCTING, Message, Part, Text, ToolCall, ToolResult
 
 
 def adapt_history(
@@ -17,11 +18,9 @@ def adapt_history(
     Each message depends only on those before it, so the result is a stable prefix as the history grows.
     """
     adapted = []
-    # For each id as it was written, what its calls are now called. Results pair up with them in order.
-    unanswered: dict[str, list[str]] = {}
+    new_ids: list[str] = []
     taken: set[str] = set()
-    renamed: dict[int, Part] = {}
-
+    any_renamed = False
     for message in messages:
         if message.role == "assistant":
             own = message.issuer in issuers
@@ -29,30 +28,37 @@ def adapt_history(
                 message = Message("assistant", tuple(_portable(message.parts)), name=message.name)
             if not message.parts:
                 continue
-            for position, call in enumerate(message.parts):
+            for call in message.parts:
                 if type(call) is ToolCall:
                     new_id = call.id
                     # Some providers use the same ids on every turn, and others refuse a repeat.
                     while not new_id or (not own and (new_id in taken or not fit_id.fullmatch(new_id))):
                         new_id = hashlib.sha256(f"{len(taken)} {new_id}".encode()).hexdigest()[:9]
+                        any_renamed = True
                     taken.add(new_id)
-                    unanswered.setdefault(call.id, []).append(new_id)
-                    if new_id != call.id:
-                        renamed[position] = replace(call, id=new_id)
-        elif message.role == "tool":
-            for position, result in enumerate(message.parts):
-                if type(result) is ToolResult and (new_ids := unanswered.get(result.call_id)):
-                    new_id = new_ids.pop(0)
-                    if new_id != result.call_id:
-                        renamed[position] = replace(result, call_id=new_id)
-        if renamed:
-            message, renamed = _with_parts(message, renamed), {}
+                    new_ids.append(new_id)
         adapted.append(message)
-    return adapted
+    return _with_call_ids(adapted, iter(new_ids)) if any_renamed else adapted
 
 
-def _with_parts(message: Message, changed: dict[int, Part]) -> Message:
-    return replace(message, parts=tuple([changed.get(n, part) for n, part in enumerate(message.parts)]))
+def _with_call_ids(messages: list[Message], new_ids: Iterator[str]) -> list[Message]:
+    # For each id as it was written, what its calls are now called. Results pair up with them in order.
+    unanswered: defaultdict[str, deque[str]] = defaultdict(deque)
+
+    def renamed(part: Part, role: str) -> Part:
+        if type(part) is ToolCall and role == "assistant":
+            unanswered[part.id].append(new_id := next(new_ids))
+            return replace(part, id=new_id)
+        if type(part) is ToolResult and (waiting := unanswered.get(part.call_id)):
+            return replace(part, call_id=waiting.popleft())
+        return part
+
+    return [
+        replace(each, parts=tuple([renamed(part, each.role) for part in each.parts]))
+        if each.role in ("assistant", "tool")
+        else each
+        for each in messages
+    ]
 
 
 def _portable(parts: Sequence[Part]) -> Iterator[Part]:
@@ -62,16 +68,18 @@ def _portable(parts: Sequence[Part]) -> Iterator[Part]:
             yield part if part.opaque is None else replace(part, opaque=None)
 
 
-def lift_result_media(messages: Sequence[Message]) -> list[Message]:
+def lift_result_media(messages: Sequence[Message]) -> Sequence[Message]:
     """For formats whose tool results hold only text: their media follows in one user message.
 
     It comes after all of a turn's results, so that calls and results stay adjacent.
     """
+    if not _has_result_media(messages):
+        return messages
     lifted: list[Message] = []
     media: list[Part] = []
     for message in messages:
         if message.role == "tool":
-            message = _without_media(message, media)
+            message = replace(message, parts=tuple([_without_media(part, media) for part in message.parts]))
         elif media:
             lifted.append(Message("user", tuple(media)))
             media = []
@@ -79,28 +87,37 @@ def lift_result_media(messages: Sequence[Message]) -> list[Message]:
     return [*lifted, Message("user", tuple(media))] if media else lifted
 
 
-def _without_media(message: Message, media: list[Part]) -> Message:
-    changed: dict[int, Part] = {}
-    for position, result in enumerate(message.parts):
-        if type(result) is not ToolResult or (len(result.content) == 1 and type(result.content[0]) is Text):
-            continue
-        if attached := [part for part in result.content if isinstance(part, Image | Document)]:
-            media += [Text(f"From tool call {result.call_id}:"), *attached]
-            text = result.text or "The result is attached in the next message."
-            changed[position] = replace(result, content=(Text(text),))
-    return _with_parts(message, changed) if changed else message
+def _has_result_media(messages: Sequence[Message]) -> bool:
+    for message in messages:
+        if message.role == "tool":
+            for result in message.parts:
+                for part in result.content if type(result) is ToolResult else ():
+                    if not isinstance(part, Text):
+                        return True
+    return False
 
 
-def instructions_first(messages: Sequence[Message]) -> Sequence[Message]:
-    """For formats with one place for instructions. A later one stays where it is, so the prefix does too."""
-    fitted = list(messages)
-    in_conversation = False
+def _without_media(result: Part, media: list[Part]) -> Part:
+    if type(result) is not ToolResult or not result.media:
+        return result
+    media += [Text(f"From tool call {result.call_id}:"), *result.media]
+    return replace(result, content=(Text(result.text or "The result is attached in the next message."),))
+
+
+def split_instructions(messages: list[Message]) -> tuple[list[Message], list[Message]]:
+    """The system and developer messages at the start, and the rest."""
     for position, message in enumerate(messages):
         if message.role not in INSTRUCTING:
-            in_conversation = True
-        elif in_conversation:
-            fitted[position] = Message.user(f"<system>\n{message.text}\n</system>")
-    return fitted
+            return messages[:position], messages[position:]
+    return messages, []
+
+
+def instructions_as_user(conversation: Sequence[Message]) -> list[Message]:
+    """For formats with one place for instructions. A later one stays where it is, so the prefix does too."""
+    return [
+        Message.user(f"<system>\n{message.text}\n</system>") if message.role in INSTRUCTING else message
+        for message in conversation
+    ]
 
 
 def opened_by_user(messages: Sequence[Message]) -> Sequence[Message]:

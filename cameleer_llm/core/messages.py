@@ -84,6 +84,10 @@ class ToolResult(_Part, frozen=True):
         return "\n".join([part.text for part in self.content if isinstance(part, Text)])
 
     @property
+    def media(self) -> list[Image | Document]:
+        return [part for part in self.content if not isinstance(part, Text)]
+
+    @property
     def text_with_status(self) -> str:
         """For formats that have no error flag: the model must still see that the tool failed."""
         return f"Error: {self.text}" if self.is_error else self.text

@@ -19,12 +19,11 @@ OPTIONAL_TOOLS = ("web_search", "tool_search", "image_generation")
 """Hosted tools that coding agents offer on every turn, beside their own. The work goes on without them."""
 
 _NOT_SENT = ("stream", "translate", "conversation", "dropped", "withheld", "outline")
-_encoder = msgspec.json.Encoder(enc_hook=plain_value)
 
 
-def to_json(value: object) -> bytes:
+def to_json(value: object, enc_hook: Callable[[Any], object] = plain_value) -> bytes:
     try:
-        return _encoder.encode(value)
+        return msgspec.json.encode(value, enc_hook=enc_hook)
     except (TypeError, UnicodeEncodeError, RecursionError) as error:
         raise invalid_request(f"The request cannot be sent: {error}") from None
 

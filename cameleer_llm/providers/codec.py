@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol
 import msgspec
 
 from cameleer_llm.core.errors import ModelError, bad_reply
-from cameleer_llm.core.messages import INSTRUCTING, Json, Message
+from cameleer_llm.core.messages import Json, Message
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.reply import Embeddings, Reply
 from cameleer_llm.core.request import NativeRequest, ToolSpec
@@ -24,7 +24,9 @@ decode_json = msgspec.json.Decoder().decode
 class Prompt(msgspec.Struct):
     """A request made ready for one target: the history fits it, and the options are settled."""
 
-    messages: Sequence[Message]
+    instructions: list[Message]
+    """The system and developer messages that come first."""
+    conversation: list[Message]
     tools: Sequence[ToolSpec]
     builtin_tools: Sequence[Json]
     options: ModelOptions
@@ -34,9 +36,19 @@ class Prompt(msgspec.Struct):
     """Ask for JSON of any shape. The schema is then in the system prompt."""
 
     @property
+    def messages(self) -> list[Message]:
+        return self.instructions + self.conversation
+
+    @property
     def system_text(self) -> list[str]:
-        """For formats that keep instructions apart from the conversation."""
-        return [text for m in self.messages if m.role in INSTRUCTING and (text := m.text).strip()]
+        return [text for message in self.instructions if (text := message.text).strip()]
+
+
+class Turn(msgspec.Struct, gc=False):
+    """Most formats' plainest message. A long history has many, and a dict takes twice as long to write."""
+
+    role: str
+    content: Any
 
 
 class OutputFormat(msgspec.Struct, frozen=True):

@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from cameleer_llm.core.errors import ModelError, invalid_request
-from cameleer_llm.core.history import adapt_history, instructions_first
+from cameleer_llm.core.history import adapt_history, instructions_as_user, split_instructions
 from cameleer_llm.core.messages import INSTRUCTING, Json, Message, Text
 from cameleer_llm.core.model_options import CallOptions, ModelOptions
 from cameleer_llm.core.output import ANY_OBJECT, Output
@@ -52,18 +52,21 @@ class PromptMaker:
                 f"tool_choice '{choice}' is not auto, none, required or the name of a tool."
             )
         messages = adapt_history(request.messages, self._issuers, self._fit_id)
+        instructions, conversation = split_instructions(messages)
         if options.developer_message:
-            messages.insert(0, Message("developer", (Text(options.developer_message),)))
+            instructions.insert(0, Message("developer", (Text(options.developer_message),)))
         if options.system_message:
-            messages.insert(0, Message("system", (Text(options.system_message),)))
-        prompt = Prompt(messages, request.tools, request.builtin_tools, options, request.stream)
+            instructions.insert(0, Message.system(options.system_message))
+        one_system_message = self._target.preset.one_system_message
+        if self._format.system_apart or one_system_message:
+            conversation = instructions_as_user(conversation)
+        prompt = Prompt(
+            instructions, conversation, request.tools, request.builtin_tools, options, request.stream
+        )
         if request.output:
             self._ask_for(request.output, prompt)
-        if self._format.system_apart or self._target.preset.one_system_message:
-            prompt.messages = instructions_first(prompt.messages)
-        if self._target.preset.one_system_message and (system := prompt.system_text):
-            conversation = [message for message in prompt.messages if message.role not in INSTRUCTING]
-            prompt.messages = [Message.system("\n\n".join(system)), *conversation]
+        if one_system_message and (system := prompt.system_text):
+            prompt.instructions = [Message.system("\n\n".join(system))]
         return prompt
 
     def without_hints(self, request: Request | NativeRequest, refusal: ModelError) -> Request | None:
@@ -120,11 +123,8 @@ class PromptMaker:
         if prompt.output is None:
             prompt.json_mode = support == "json" and not prompt.tools
             schema = to_json(output.schema).decode()
-            instruction = Message.system(
-                f"Give your answer as JSON alone, fitting this JSON Schema: {schema}"
-            )
-            after = next((n for n, each in enumerate(prompt.messages) if each.role not in INSTRUCTING), 0)
-            prompt.messages = [*prompt.messages[:after], instruction, *prompt.messages[after:]]
+            instruction = f"Give your answer as JSON alone, fitting this JSON Schema: {schema}"
+            prompt.instructions.append(Message.system(instruction))
 
 
 @lru_cache(maxsize=256)

@@ -22,6 +22,7 @@ from cameleer_llm.providers.codec import (
 )
 from cameleer_llm.providers.failures import readable, reported_error
 from cameleer_llm.providers.foreign import without_refused_hints
+from cameleer_llm.providers.media import write_body
 from cameleer_llm.providers.prompt import PromptMaker
 from cameleer_llm.providers.relay import Relay
 from cameleer_llm.providers.target import Target, overlay
@@ -158,7 +159,7 @@ class ChatProvider(Provider):
             body, extra = self._prompts.fitted(request), self.target.options.additional_body_property
         if self.target.preset.body:
             body = overlay(self.target.preset.body, body)
-        return to_json(with_extra_fields(body, extra) if extra else body)
+        return write_body(with_extra_fields(body, extra) if extra else body)
 
     def read_reply(self, body: Json, request: Request | NativeRequest, incoming: Incoming) -> Reply:
         try:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import random
 import re
 from itertools import permutations
 
@@ -378,6 +379,33 @@ async def test_a_native_body_passes_through_or_is_translated_for_a_fallback(sim)
     texts = [(await model.pipeline.chat.open(request)).result.text for _ in range(2)]
     assert texts == ["Passed", "Translated"]
     assert sim.requests[0].raw == sent.replace(b"alias", b"llama")
+
+
+@every_api
+async def test_media_of_any_size_arrives_whole_and_in_its_place(sim, api):
+    files = [PNG + random.Random(size).randbytes(size) for size in (0, 1, 2, 200_000)]
+    await model_for(sim, api).complete(["Nul: \0", *(Image(data, "image/png") for data in files)])
+    sent = re.findall(rb'[",](iVBOR[^"]*)"', sim.requests[0].raw)
+    assert sent == [base64.b64encode(data) for data in files]
+
+
+@pytest.mark.parametrize("encode", [base64.urlsafe_b64encode, base64.encodebytes])
+async def test_a_data_url_is_read_in_any_style_of_base64_and_never_in_part(sim, encode):
+    def asking(data):
+        url = f"data:image/png;base64,{data.decode()}"
+        return [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+
+    model, data = model_for(sim, "anthropic"), PNG + b"\xff" * 90
+    await model.complete(asking(encode(data)))
+    assert base64.b64encode(data) in sim.requests[0].raw
+    with pytest.raises(ModelError, match="not base64"):
+        await model.complete(asking(b"<<<<" + encode(data)))
+
+
+async def test_bedrock_gets_no_document_name_twice(sim):
+    await model_for(sim, "bedrock").complete(["Read", *(Document(PDF, name=n) for n in ("a (3)", "a", "a"))])
+    blocks = sim.requests[0].body["messages"][0]["content"]
+    assert len({block["document"]["name"] for block in blocks[1:]}) == 3
 
 
 # Prompt caching

@@ -1,33 +1,36 @@
-from cameleer_llm.core.messages import INSTRUCTING, Document, Image, Json, Part, Text, ToolCall, ToolResult
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from cameleer_llm.core.messages import Document, Image, Json, Message, Part, Text, ToolCall, ToolResult
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.request import ToolSpec
 from cameleer_llm.providers.claude import breakpoints, thinking_fields
-from cameleer_llm.providers.codec import Prompt, present
-from cameleer_llm.providers.media import text_in
+from cameleer_llm.providers.codec import Prompt, Turn, present
+from cameleer_llm.providers.media import Base64, text_in
 from cameleer_llm.providers.target import Target
 
 _UNMARKABLE = ("thinking", "redacted_thinking")
 
 
+class _PlainText(msgspec.Struct, gc=False, tag="text"):
+    text: str
+
+
+Block = Json | _PlainText
+
+
 def encode(prompt: Prompt, target: Target) -> Json:
     options = prompt.options
-    system: list[Json] = []
-    turns: list[Json] = []
     # The lifetimes of the user's own cache markers in the tools, the system prompt and the messages.
     marked: tuple[list[str], ...] = ([], [], [])
-    for message in prompt.messages:
-        if message.role in INSTRUCTING:
-            system += _blocks(message.parts, marked[1])
-        elif blocks := _blocks(message.parts, marked[2]):
-            role = "assistant" if message.role == "assistant" else "user"
-            if turns and turns[-1]["role"] == role:
-                turns[-1]["content"] += blocks
-            else:
-                turns.append({"role": role, "content": blocks})
+    system = _blocks([part for message in prompt.instructions for part in message.parts], marked[1])
+    turns = _turns(prompt.conversation, marked[2])
     tools = [*map(dict, prompt.builtin_tools), *map(_tool, prompt.tools)]
     marked[0].extend([_ttl(tool["cache_control"]) for tool in tools if "cache_control" in tool])
     if options.prompt_caching in ("auto", "true"):
-        _add_breakpoints([tools, system, turns[-1]["content"] if turns else []], marked, options)
+        _add_breakpoints([tools, system, turns[-1].content if turns else []], marked, options)
 
     body = present(
         model=target.model,
@@ -50,19 +53,23 @@ def encode(prompt: Prompt, target: Target) -> Json:
     return body
 
 
-def _add_breakpoints(
-    sections: list[list[Json]], marked: tuple[list[str], ...], options: ModelOptions
-) -> None:
+def _add_breakpoints(sections: list[list[Any]], marked: tuple[list[str], ...], options: ModelOptions) -> None:
     ttl = options.prompt_cache_ttl
     marker = {"type": "ephemeral"} if ttl == "5m" else {"type": "ephemeral", "ttl": ttl}
     if automatic := options.additional_body_property.get("cache_control"):  # It marks the last block itself.
         marked[2].append(_ttl(automatic))
         sections[2] = []
     for section in breakpoints(marked, ttl):
-        for block in reversed(sections[section]):
-            if block.get("type") not in _UNMARKABLE and not block.get("defer_loading"):
-                block.setdefault("cache_control", marker)
-                break
+        _mark_last(sections[section], marker)
+
+
+def _mark_last(blocks: list[Block], marker: Json) -> None:
+    for position in reversed(range(len(blocks))):
+        if isinstance(block := blocks[position], _PlainText):
+            block = blocks[position] = {"type": "text", "text": block.text}
+        if block.get("type") not in _UNMARKABLE and not block.get("defer_loading"):
+            block.setdefault("cache_control", marker)
+            return
 
 
 def _ttl(marker: Json) -> str:
@@ -92,13 +99,29 @@ def _tool_choice(options: ModelOptions) -> Json | None:
     )
 
 
-def _blocks(parts: tuple[Part, ...], marked: list[str]) -> list[Json]:
+def _turns(conversation: Sequence[Message], marked: list[str]) -> list[Turn]:
+    turns: list[Turn] = []
+    last_role = None
+    for message in conversation:
+        if blocks := _blocks(message.parts, marked):
+            role = "assistant" if message.role == "assistant" else "user"
+            if role == last_role:
+                turns[-1].content += blocks
+            else:
+                turns.append(Turn(last_role := role, blocks))
+    return turns
+
+
+def _blocks(parts: Sequence[Part], marked: list[str]) -> list[Block]:
     """Always a list, even for plain text: a turn must read the same with a marker on it and without."""
-    blocks = []
+    blocks: list[Block] = []
     for part in parts:
-        block: Json | None
+        block: Json
         if isinstance(part, Text):
             if not part.text or part.text.isspace():  # The API refuses blank text.
+                continue
+            if part.opaque is None and part.cache_control is None:
+                blocks.append(_PlainText(part.text))
                 continue
             block = {"type": "text", "text": part.text}
         elif isinstance(part, ToolCall):
@@ -108,10 +131,7 @@ def _blocks(parts: tuple[Part, ...], marked: list[str]) -> list[Json]:
             if content := _blocks(part.content, marked):
                 block["content"] = content
             if part.is_error:
-                block |= {
-                    "is_error": True,
-                    "content": content or [{"type": "text", "text": "The tool failed."}],
-                }
+                block |= {"is_error": True, "content": content or [_PlainText("The tool failed.")]}
         elif isinstance(part, Image | Document):
             block = _media(part)
         elif part.opaque:  # Signed by the provider: it goes back unchanged.
@@ -128,7 +148,7 @@ def _blocks(parts: tuple[Part, ...], marked: list[str]) -> list[Json]:
 
 
 def _media(media: Image | Document) -> Json:
-    source: Json = {"type": "base64", "media_type": media.media_type, "data": media.data}
+    source: Json = {"type": "base64", "media_type": media.media_type, "data": Base64(media)}
     if media.url:
         source = {"type": "url", "url": media.url}
     if isinstance(media, Image):

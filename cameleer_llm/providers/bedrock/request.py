@@ -1,9 +1,10 @@
 import re
 from collections.abc import Sequence
 
+import msgspec
+
 from cameleer_llm.core.history import lift_result_media, opened_by_user
 from cameleer_llm.core.messages import (
-    INSTRUCTING,
     Document,
     Image,
     Json,
@@ -16,8 +17,8 @@ from cameleer_llm.core.messages import (
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.request import ToolSpec, to_json
 from cameleer_llm.providers.claude import BINDING_BETA, breakpoints, thinking_fields
-from cameleer_llm.providers.codec import ACKNOWLEDGEMENT, Prompt, present
-from cameleer_llm.providers.media import cannot_carry
+from cameleer_llm.providers.codec import ACKNOWLEDGEMENT, Prompt, Turn, present
+from cameleer_llm.providers.media import Base64, cannot_carry
 from cameleer_llm.providers.target import Target
 
 # A history with tool blocks is refused without a tool, and there is no tool choice of "none".
@@ -37,8 +38,8 @@ def encode(prompt: Prompt, target: Target) -> Json:
     options = prompt.options
     caching = options.prompt_caching == "true"
     writer = _BlockWriter(target)
-    system = writer.blocks([part for m in prompt.messages if m.role in INSTRUCTING for part in m.parts])
-    turns = writer.turns([message for message in prompt.messages if message.role not in INSTRUCTING])
+    system = writer.blocks([part for message in prompt.instructions for part in message.parts])
+    turns = writer.turns(prompt.conversation)
     tools = [*prompt.builtin_tools, *(block for tool in prompt.tools for block in _tool(tool, caching))]
     if options.tool_choice == "none":
         tools = []
@@ -86,13 +87,15 @@ def _reasoning(options: ModelOptions, target: Target) -> Json:
     return thinking_fields(options, target) | present(anthropic_beta=beta)
 
 
+class _ToolSpec(msgspec.Struct, gc=False, omit_defaults=True, rename="camel"):
+    name: str
+    input_schema: Json
+    description: str | None = None
+    strict: bool | None = None
+
+
 def _tool(tool: ToolSpec, caching: bool) -> list[Json]:
-    spec = present(
-        name=tool.name,
-        description=tool.description or None,
-        inputSchema={"json": tool.schema},
-        strict=tool.strict,
-    )
+    spec = _ToolSpec(tool.name, {"json": tool.schema}, tool.description or None, tool.strict)
     if caching and tool.cache_control:
         return [{"toolSpec": spec}, _cache_point(tool.cache_control.get("ttl"))]
     return [{"toolSpec": spec}]
@@ -108,13 +111,13 @@ def _cache_point(ttl: str | None) -> Json:
     return {"cachePoint": present(type="default", ttl=None if ttl == "5m" else ttl)}
 
 
-def _add_cache_points(tools: list[Json], system: list[Json], turns: list[Json], target: Target) -> None:
+def _add_cache_points(tools: list[Json], system: list[Json], turns: list[Turn], target: Target) -> None:
     ttl = target.options.prompt_cache_ttl
-    every_block = (tools, system, [block for turn in turns for block in turn["content"]])
+    every_block = (tools, system, [block for turn in turns for block in turn.content])
     marked = [
         [b["cachePoint"].get("ttl", "5m") for b in blocks if "cachePoint" in b] for blocks in every_block
     ]
-    sections = (tools if target.preset.caches_tools else [], system, turns[-1]["content"] if turns else [])
+    sections = (tools if target.preset.caches_tools else [], system, turns[-1].content if turns else [])
     for section in breakpoints(marked, ttl):
         blocks = sections[section]
         end = len(blocks)
@@ -141,9 +144,9 @@ class _BlockWriter:
         self._document_names: set[str] = set()
         self.wrote_tool_blocks = False
 
-    def turns(self, messages: Sequence[Message]) -> list[Json]:
+    def turns(self, messages: Sequence[Message]) -> list[Turn]:
         preset = self._target.preset
-        turns: list[Json] = []
+        turns: list[Turn] = []
         previous = ""
         for message in opened_by_user(messages if preset.rich_results else lift_result_media(messages)):
             if not (blocks := self.blocks(message.parts)):
@@ -151,12 +154,12 @@ class _BlockWriter:
             if self._document_names and _is_bare_document(blocks):
                 blocks.append({"text": "See the attached document."})
             if previous == "tool" and message.role == "user" and not preset.user_after_result:
-                turns.append({"role": "assistant", "content": [{"text": ACKNOWLEDGEMENT}]})
+                turns.append(Turn("assistant", [{"text": ACKNOWLEDGEMENT}]))
             previous, role = message.role, "assistant" if message.role == "assistant" else "user"
-            if turns and turns[-1]["role"] == role:
-                turns[-1]["content"] += blocks
+            if turns and turns[-1].role == role:
+                turns[-1].content += blocks
             else:
-                turns.append({"role": role, "content": blocks})
+                turns.append(Turn(role, blocks))
         return turns
 
     def blocks(self, parts: Sequence[Part]) -> list[Json]:
@@ -176,17 +179,19 @@ class _BlockWriter:
             self.wrote_tool_blocks = True
             return {"toolUse": {"toolUseId": part.id, "name": part.name, "input": part.arguments}}
         if isinstance(part, ToolResult):
-            rich = self._target.preset.rich_results
-            content = filter(None, map(self._block, part.content if rich else [Text(part.text_with_status)]))
-            status = "error" if rich and part.is_error else None
-            blocks = list(content) or [{"text": "(no output)"}]
-            return {"toolResult": present(toolUseId=part.call_id, content=blocks, status=status)}
+            return {"toolResult": self._result(part)}
         return self._media(part) if isinstance(part, Image | Document) else part.opaque
+
+    def _result(self, result: ToolResult) -> Json:
+        rich = self._target.preset.rich_results
+        content = filter(None, map(self._block, result.content if rich else [Text(result.text_with_status)]))
+        encoded = {"toolUseId": result.call_id, "content": [*content] or [{"text": "(no output)"}]}
+        return encoded | {"status": "error"} if rich and result.is_error else encoded
 
     def _media(self, media: Image | Document) -> Json:
         if media.url and not (media.url.startswith("s3://") and media.media_type):
             raise cannot_carry(media, "user", self._target)
-        source = {"s3Location": {"uri": media.url}} if media.url else {"bytes": media.data}
+        source = {"s3Location": {"uri": media.url}} if media.url else {"bytes": Base64(media)}
         media_type = media.media_type or ""
         encoded = {
             "format": _DOCUMENT_FORMATS.get(media_type) or media_type.partition("/")[2],
@@ -196,7 +201,8 @@ class _BlockWriter:
             return {"image": encoded}
         # A name may hold no dot or underscore, and may not repeat.
         name = " ".join(re.sub(r"[^A-Za-z0-9()\[\]-]", " ", media.name or "").split())[:180] or "document"
-        if name in self._document_names:
-            name = f"{name} ({len(self._document_names) + 1})"
-        self._document_names.add(name)
-        return {"document": encoded | {"name": name}}
+        unique, number = name, len(self._document_names)
+        while unique in self._document_names:
+            unique = f"{name} ({(number := number + 1)})"
+        self._document_names.add(unique)
+        return {"document": encoded | {"name": unique}}

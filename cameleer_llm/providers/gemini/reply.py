@@ -1,10 +1,9 @@
-from pybase64 import b64decode
-
 from cameleer_llm.core.errors import bad_reply
 from cameleer_llm.core.messages import Image, Json, Message, Part, Reasoning, Text, Unknown, parse_tool_call
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.usage import Usage
 from cameleer_llm.providers.codec import count, mint_call_id
+from cameleer_llm.providers.media import from_base64
 
 OUR_CALL_ID = "mintedId"
 """Where the stream decoder leaves the id that it has already announced for a call without one."""
@@ -70,5 +69,5 @@ def _part(part: Json) -> Part:
         case {"text": str(text)}:
             return Text(text, opaque=signed or None)
         case {"inlineData": {"mimeType": str(media_type), "data": data}} if media_type.startswith("image/"):
-            return Image(b64decode(data), media_type, opaque=signed or None)
+            return Image(from_base64(data), media_type, opaque=signed or None)
     return Unknown(opaque=part)

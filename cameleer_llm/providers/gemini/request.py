@@ -2,8 +2,7 @@ import re
 from base64 import b64encode
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import groupby
-from operator import attrgetter
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -11,7 +10,6 @@ import msgspec
 from cameleer_llm.core.errors import invalid_request
 from cameleer_llm.core.history import lift_result_media, opened_by_user
 from cameleer_llm.core.messages import (
-    INSTRUCTING,
     Document,
     Image,
     Json,
@@ -25,6 +23,7 @@ from cameleer_llm.core.messages import (
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.request import ToolSpec, to_json
 from cameleer_llm.providers.codec import Prompt, decode_json, present
+from cameleer_llm.providers.media import Base64
 from cameleer_llm.providers.schemas import gemini_schema
 from cameleer_llm.providers.target import Target
 
@@ -43,7 +42,7 @@ def model_url(target: Target, method: str) -> str:
 
 def encode(prompt: Prompt, target: Target) -> Json:
     options = prompt.options
-    messages, continuation = _split_continuation([m for m in prompt.messages if m.role not in INSTRUCTING])
+    messages, continuation = _split_continuation(prompt.conversation)
     tools = [{"functionDeclarations": list(map(_declaration, prompt.tools))}] if prompt.tools else []
     generation = present(
         maxOutputTokens=options.max_tokens,
@@ -75,11 +74,10 @@ def encode(prompt: Prompt, target: Target) -> Json:
 
 def _split_continuation(messages: list[Message]) -> tuple[list[Message], str | None]:
     """A paused reply goes on from the original request and a token, not from its own text."""
-    tokens = []
-    while messages and messages[-1].parts and (token := _continuation_in(messages[-1].parts[-1])):
-        tokens.append(token)
-        messages.pop()
-    return messages, tokens[0] if tokens else None
+    end = len(messages)
+    while end and messages[end - 1].parts and _continuation_in(messages[end - 1].parts[-1]):
+        end -= 1
+    return messages[:end], _continuation_in(messages[-1].parts[-1]) if end < len(messages) else None
 
 
 def _continuation_in(part: Part) -> str | None:
@@ -114,34 +112,53 @@ def _in_dialect(schema: bytes) -> msgspec.Raw:
     return msgspec.Raw(to_json(gemini_schema(decode_json(schema))))
 
 
-def _contents(messages: Sequence[Message], target: Target) -> list[Json]:
-    contents = []
+class _Content(msgspec.Struct, gc=False):
+    role: str
+    parts: list[Any]
+
+
+class _PlainText(msgspec.Struct, gc=False):
+    text: str
+
+
+def _contents(messages: Sequence[Message], target: Target) -> list[_Content]:
+    """Neighbouring messages of one role are one turn."""
+    contents: list[_Content] = []
     calls: list[ToolCall] = []
-    for role, turn in groupby(messages, attrgetter("role")):
+    answers: list[tuple[list[Any], list[ToolCall]]] = []
+    parts: list[Any] = []
+    role = None
+    for message in messages:
+        if message.role != role:
+            role, parts = message.role, []
+            contents.append(_Content("model" if role == "assistant" else "user", parts))
+            if role == "tool":
+                answers.append((parts, calls))
+            calls = []
         if role == "tool":
-            results = [part for message in turn for part in message.parts if isinstance(part, ToolResult)]
-            parts = _responses(results, calls)
+            parts += message.parts
+        elif len(message.parts) == 1 and type(only := message.parts[0]) is Text and not only.opaque:
+            if only.text:
+                parts.append(_PlainText(only.text))
         else:
-            parts, calls = [], []
-            for message in turn:
-                _add_parts(message, target, parts, calls)
-        if parts:
-            contents.append({"role": "model" if role == "assistant" else "user", "parts": parts})
-    return contents
+            _add_parts(message, target, parts, calls)
+    for results, calls in answers:
+        results[:] = _responses(results, calls)
+    return [content for content in contents if content.parts]
 
 
 def _add_parts(message: Message, target: Target, parts: list[Json], calls: list[ToolCall]) -> None:
     needs_signature = message.issuer != target.issuer
     for part in message.parts:
         encoded = dict(part.opaque) if part.opaque else {}
-        if isinstance(part, Text):
-            if part.text or encoded:
-                encoded["text"] = part.text
-        elif isinstance(part, ToolCall):
+        if isinstance(part, ToolCall):
             calls.append(part)
             encoded["functionCall"] = {"name": part.name, "args": part.arguments, **_given_id(part)}
             if needs_signature:
                 encoded["thoughtSignature"], needs_signature = _NO_SIGNATURE, False
+        elif isinstance(part, Text):
+            if part.text or encoded:
+                encoded["text"] = part.text
         elif isinstance(part, Image | Document):
             encoded |= _media(part)
         elif _continuation_in(part):
@@ -156,8 +173,9 @@ def _given_id(call: ToolCall) -> Json:
     return given
 
 
-def _responses(results: list[ToolResult], calls: list[ToolCall]) -> list[Json]:
+def _responses(parts: list[Part], calls: list[ToolCall]) -> list[Json]:
     """Without ids, a response is matched to its call by name and order."""
+    results = [part for part in parts if isinstance(part, ToolResult)]
     positions = {call.id: position for position, call in enumerate(calls)}
     try:
         results.sort(key=lambda result: positions[result.call_id])
@@ -176,7 +194,7 @@ def _responses(results: list[ToolResult], calls: list[ToolCall]) -> list[Json]:
 
 def _media(media: Image | Document) -> Json:
     if not media.url:
-        return {"inlineData": {"mimeType": media.media_type, "data": media.data}}
+        return {"inlineData": {"mimeType": media.media_type, "data": Base64(media)}}
     import mimetypes
 
     media_type = media.media_type or mimetypes.guess_type(media.url)[0] or "image/jpeg"

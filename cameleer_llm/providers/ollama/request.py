@@ -1,8 +1,10 @@
+from collections.abc import Sequence
+
 from cameleer_llm.core.errors import invalid_request
 from cameleer_llm.core.history import lift_result_media
-from cameleer_llm.core.messages import Document, Image, Json, Message, Reasoning, Text, ToolCall, ToolResult
-from cameleer_llm.providers.codec import Prompt, present
-from cameleer_llm.providers.media import cannot_carry, text_in
+from cameleer_llm.core.messages import Document, Image, Json, Part, Reasoning, Text, ToolCall, ToolResult
+from cameleer_llm.providers.codec import Prompt, Turn, present
+from cameleer_llm.providers.media import Base64, cannot_carry, text_in
 from cameleer_llm.providers.openai_chat.request import function_tool
 from cameleer_llm.providers.target import Target
 
@@ -27,13 +29,10 @@ def encode(prompt: Prompt, target: Target) -> Json:
         stop=options.stop or None,
         seed=options.seed,
     )
-    tool_names: dict[str, str] = {}
     effort = options.reasoning_effort
     return present(
         model=target.model,
-        messages=[
-            turn for each in lift_result_media(prompt.messages) for turn in _turns(each, tool_names, target)
-        ],
+        messages=_messages(prompt, target),
         tools=tools or None,
         format=prompt.output.schema if prompt.output else "json" if prompt.json_mode else None,
         options=sampling or None,
@@ -42,21 +41,29 @@ def encode(prompt: Prompt, target: Target) -> Json:
     )
 
 
-def _turns(message: Message, tool_names: dict[str, str], target: Target) -> list[Json]:
-    if message.role == "tool":
-        return [
-            present(
-                role="tool",
-                content=part.text_with_status,
-                tool_name=tool_names.get(part.call_id),
-                tool_call_id=part.call_id,
-            )
-            for part in message.parts
-            if isinstance(part, ToolResult)
-        ]
-    turn: Json = {"role": "system" if message.role == "developer" else message.role}
+def _messages(prompt: Prompt, target: Target) -> list[object]:
+    encoded: list[object] = []
+    tool_names: dict[str, str] = {}
+    for message in lift_result_media(prompt.messages):
+        role, parts = "system" if message.role == "developer" else message.role, message.parts
+        if role == "tool":
+            encoded += [_result(part, tool_names) for part in parts if isinstance(part, ToolResult)]
+        elif len(parts) == 1 and type(only := parts[0]) is Text:
+            encoded.append(Turn(role, only.text))
+        else:
+            encoded.append(_turn(role, parts, tool_names, target))
+    return encoded
+
+
+def _result(result: ToolResult, tool_names: dict[str, str]) -> Json:
+    name = tool_names.get(result.call_id)
+    return present(role="tool", content=result.text_with_status, tool_name=name, tool_call_id=result.call_id)
+
+
+def _turn(role: str, parts: Sequence[Part], tool_names: dict[str, str], target: Target) -> Json:
+    turn: Json = {"role": role}
     texts = []
-    for part in message.parts:
+    for part in parts:
         if isinstance(part, Text):
             texts.append(part.text)
         elif isinstance(part, Reasoning):
@@ -66,9 +73,9 @@ def _turns(message: Message, tool_names: dict[str, str], target: Target) -> list
             call = {"id": part.id, "function": {"name": part.name, "arguments": part.arguments}}
             turn.setdefault("tool_calls", []).append(call)
         elif isinstance(part, Image) and part.data is not None:
-            turn.setdefault("images", []).append(part.data)
+            turn.setdefault("images", []).append(Base64(part))
         elif isinstance(part, Document) and (text := text_in(part)) is not None:
             texts.append(text)
         else:
-            raise cannot_carry(part, message.role, target)
-    return [turn | {"content": ("" if message.role == "assistant" else "\n\n").join(texts)}]
+            raise cannot_carry(part, role, target)
+    return turn | {"content": ("" if role == "assistant" else "\n\n").join(texts)}

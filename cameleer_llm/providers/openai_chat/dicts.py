@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from pybase64 import b64decode
-
 from cameleer_llm.core.messages import Document, Image, Json, Message, Reasoning, Text, ToolCall, ToolResult
 from cameleer_llm.core.request import ToolSpec
 from cameleer_llm.providers.codec import text_of
+from cameleer_llm.providers.media import from_base64
 from cameleer_llm.providers.openai_chat.reply import assistant_parts
 
 ANY_CHAT_ISSUER = "openai-chat"
@@ -73,7 +72,7 @@ def media_source(url: str) -> Json:
     header, _, data = url.partition(";base64,")
     if not data:
         raise ValueError("a data: URL must hold base64")
-    return {"data": b64decode(data), "media_type": header.removeprefix("data:").partition(";")[0]}
+    return {"data": from_base64(data), "media_type": header.removeprefix("data:").partition(";")[0]}
 
 
 def read_tool(tool: Json) -> ToolSpec | None:

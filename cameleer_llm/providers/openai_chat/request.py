@@ -15,7 +15,7 @@ from cameleer_llm.core.messages import (
     ToolResult,
 )
 from cameleer_llm.core.request import ToolSpec, to_json
-from cameleer_llm.providers.codec import ACKNOWLEDGEMENT, Prompt, present
+from cameleer_llm.providers.codec import ACKNOWLEDGEMENT, Prompt, Turn, present
 from cameleer_llm.providers.media import as_url, cannot_carry, text_in
 from cameleer_llm.providers.target import Target
 
@@ -81,31 +81,40 @@ def function_tool(tool: ToolSpec, cache_markers: bool = False) -> Json:
     )
 
 
-def _messages(prompt: Prompt, target: Target) -> list[Json]:
+class _Result(msgspec.Struct, gc=False, tag_field="role", tag="tool"):
+    tool_call_id: str
+    content: str
+
+
+class _Invocation(msgspec.Struct, gc=False):
+    name: str
+    arguments: str
+
+
+def _messages(prompt: Prompt, target: Target) -> list[object]:
     preset = target.preset
-    encoded: list[Json] = []
+    encoded: list[object] = []
     for message in lift_result_media(prompt.messages):
         role, parts = message.role, message.parts
         if role == "tool":
             for result in parts:
                 if isinstance(result, ToolResult):
-                    encoded.append(
-                        {"role": "tool", "tool_call_id": result.call_id, "content": result.text_with_status}
-                    )
+                    encoded.append(_Result(result.call_id, result.text_with_status))
             continue
         if role == "developer" and not preset.developer_role:
             role = "system"
-        elif role == "user" and not preset.user_after_result and encoded and encoded[-1]["role"] == "tool":
-            encoded.append({"role": "assistant", "content": ACKNOWLEDGEMENT})
+        elif role == "user" and not preset.user_after_result and encoded and type(encoded[-1]) is _Result:
+            encoded.append(Turn("assistant", ACKNOWLEDGEMENT))
+        content: object
         if len(parts) == 1 and type(only := parts[0]) is Text and only.cache_control is None:
-            turn: Json = {"role": role, "content": only.text}
+            content = only.text
         elif role == "assistant":
-            turn = _assistant(message, target)
+            encoded.append(_assistant(message, target))
+            continue
         else:
-            turn = {"role": role, "content": [_content(part, role, target) for part in parts]}
-        if message.name:
-            turn["name"] = message.name
-        encoded.append(turn)
+            content = [_content(part, role, target) for part in parts]
+        name = message.name
+        encoded.append({"role": role, "content": content, "name": name} if name else Turn(role, content))
     return encoded
 
 
@@ -114,7 +123,7 @@ def _assistant(message: Message, target: Target) -> Json:
     calls, text = [], ""
     for part in message.parts:
         if isinstance(part, ToolCall):
-            function = {"name": part.name, "arguments": to_json(part.arguments).decode()}
+            function = _Invocation(part.name, to_json(part.arguments).decode())
             call = {"id": part.id, "type": "function", "function": function}
             calls.append(call | part.opaque if part.opaque else call)
         elif isinstance(part, Text):
@@ -133,6 +142,8 @@ def _assistant(message: Message, target: Target) -> Json:
         turn["tool_calls"] = calls
         if usual := target.preset.tool_turn_fields:
             turn |= {name: value for name, value in usual.items() if name not in turn}
+    if message.name:
+        turn["name"] = message.name
     return turn
 
 

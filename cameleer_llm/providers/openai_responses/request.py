@@ -1,8 +1,10 @@
+from collections.abc import Sequence
+
 import msgspec
 
 from cameleer_llm.core.messages import Document, Image, Json, Message, Part, Text, ToolCall, ToolResult
 from cameleer_llm.core.request import ToolSpec, to_json
-from cameleer_llm.providers.codec import Prompt, present
+from cameleer_llm.providers.codec import Prompt, Turn, present
 from cameleer_llm.providers.media import as_url, cannot_carry, text_in
 from cameleer_llm.providers.target import Target
 
@@ -20,7 +22,7 @@ def encode(prompt: Prompt, target: Target) -> Json:
     body = present(
         model=target.model,
         instructions=messages[0].text if instructed else None,
-        input=[item for message in messages[instructed:] for item in _items(message, target)],
+        input=_items(messages[instructed:], target),
         max_output_tokens=options.max_tokens,
         temperature=options.temperature,
         top_p=options.top_p,
@@ -54,38 +56,47 @@ def _tool(tool: ToolSpec) -> Json:
     return encoded
 
 
-def _items(message: Message, target: Target) -> list[Json]:
-    role, parts = message.role, message.parts
-    if role == "tool":
-        return [_result(part, target) for part in parts if isinstance(part, ToolResult)]
-    if role == "assistant":
-        items = [item for part in parts if (item := _assistant_item(part, target))]
-        # Reasoning is refused without the item that it led to, as when a reply hit its limit.
-        while items and items[-1].get("type") == "reasoning":
-            items.pop()
-        return items
-    if role == "developer" and not target.preset.developer_role:
-        role = "system"
-    if len(parts) == 1 and isinstance(only := parts[0], Text):
-        return [{"role": role, "content": only.text}]
-    return [{"role": role, "content": [_content(part, role, target) for part in parts]}]
+def _items(messages: Sequence[Message], target: Target) -> list[object]:
+    items: list[object] = []
+    for message in messages:
+        role, parts = message.role, message.parts
+        if role == "developer" and not target.preset.developer_role:
+            role = "system"
+        if role == "tool":
+            for part in parts:
+                if isinstance(part, ToolResult):
+                    items.append(_result(part, target))
+        elif len(parts) == 1 and type(only := parts[0]) is Text and not only.opaque:
+            items.append(Turn(role, only.text))
+        elif role == "assistant":
+            items += _assistant_items(parts, target)
+        else:
+            items.append(Turn(role, [_content(part, role, target) for part in parts]))
+    return items
 
 
-def _assistant_item(part: Part, target: Target) -> Json | None:
-    if isinstance(part, Text):
-        return part.opaque or {"role": "assistant", "content": part.text}
-    if isinstance(part, ToolCall):
-        arguments = to_json(part.arguments).decode()
-        call = {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": arguments}
-        return part.opaque | call if part.opaque else call
-    if isinstance(part, Image | Document):
-        raise cannot_carry(part, "assistant", target)
-    return part.opaque
+def _assistant_items(parts: Sequence[Part], target: Target) -> list[Json]:
+    items = []
+    for part in parts:
+        if isinstance(part, ToolCall):
+            arguments = to_json(part.arguments).decode()
+            call = {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": arguments}
+            items.append(part.opaque | call if part.opaque else call)
+        elif isinstance(part, Text):
+            items.append(part.opaque or {"role": "assistant", "content": part.text})
+        elif isinstance(part, Image | Document):
+            raise cannot_carry(part, "assistant", target)
+        elif part.opaque:
+            items.append(part.opaque)
+    # Reasoning is refused without the item that it led to, as when a reply hit its limit.
+    while items and items[-1].get("type") == "reasoning":
+        items.pop()
+    return items
 
 
 def _result(result: ToolResult, target: Target) -> Json:
     output: object = result.text_with_status
-    if media := [part for part in result.content if not isinstance(part, Text)]:
+    if media := result.media:
         parts = [Text(result.text_with_status), *media] if output else media
         output = [_content(part, "tool", target) for part in parts]
     return {"type": "function_call_output", "call_id": result.call_id, "output": output}
