@@ -19,7 +19,7 @@ from cameleer_llm.core.messages import Json
 from cameleer_llm.core.tasks import together
 from cameleer_llm.core.usage import NO_USAGE
 from cameleer_llm.engine.errors import RouteError, describe
-from cameleer_llm.server.gateway.clients.base import Refusal
+from cameleer_llm.server.gateway.clients.refusal import Refusal
 from cameleer_llm.store import StoreError
 
 MAX_FAILURES_IN_A_ROW = 20

@@ -16,12 +16,14 @@ from cameleer_llm.engine import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.values import to_json, to_text
 from cameleer_llm.server.gateway.catalog import Entry
-from cameleer_llm.server.gateway.clients import chat, messages, responses
-from cameleer_llm.server.gateway.clients.base import Asked
+from cameleer_llm.server.gateway.clients.asked import Asked
+from cameleer_llm.server.gateway.clients.chat import ChatAsked
+from cameleer_llm.server.gateway.clients.messages import MessagesAsked
+from cameleer_llm.server.gateway.clients.responses import ResponsesAsked
 from cameleer_llm.server.gateway.embeddings import read_embeddings
 from cameleer_llm.server.gateway.route_model import exchange_asking
 
-_FORMATS = {CHAT: chat.FORMAT, RESPONSES: responses.FORMAT, MESSAGES: messages.FORMAT}
+_FORMATS: dict[str, type[Asked]] = {CHAT: ChatAsked, RESPONSES: ResponsesAsked, MESSAGES: MessagesAsked}
 
 
 class Checkpoint(Protocol):
@@ -138,7 +140,7 @@ class RouteSender:
 
 
 def _asked(path: str, body: Json, model: str) -> Asked:
-    return _FORMATS[path].read(msgspec.json.encode(body | {"model": model}), ())
+    return _FORMATS[path](msgspec.json.encode(body | {"model": model}), ())
 
 
 def _exchange(fields: Json) -> Exchange:

@@ -14,7 +14,7 @@ _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
-    future = asyncio.run_coroutine_threadsafe(work, _loops.get(os.getpid()) or _start_loop())
+    future = asyncio.run_coroutine_threadsafe(work, _loop())
     try:
         return future.result()
     except BaseException:
@@ -24,15 +24,16 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
 
 async def in_background(work: Coroutine[Any, Any, T]) -> T:
     """Awaits work on that loop, from any loop."""
-    loop = _loops.get(os.getpid()) or _start_loop()
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _loop()))
 
 
 def background_loop() -> asyncio.AbstractEventLoop | None:
     return _loops.get(os.getpid())
 
 
-def _start_loop() -> asyncio.AbstractEventLoop:
+def _loop() -> asyncio.AbstractEventLoop:
+    if running := background_loop():
+        return running
     new = asyncio.new_event_loop()
     loop = _loops.setdefault(os.getpid(), new)
     if loop is new:

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import MainSettings
 from cameleer_llm.server.channel import Assignment, Channel, Note
-from cameleer_llm.server.gateway.clients.base import Refusal
+from cameleer_llm.server.gateway.clients.refusal import Refusal
 from cameleer_llm.server.gateway.metrics import Figures, Metrics
 
 

@@ -10,7 +10,9 @@ import pytest
 
 from cameleer_llm.accounts.allowance import REFUSAL_SECONDS
 from cameleer_llm.accounts.bounds import IMAGE_TOKENS, bounds_of
-from cameleer_llm.server.gateway import clients
+from cameleer_llm.server.gateway.clients.chat import ChatAsked
+from cameleer_llm.server.gateway.clients.messages import MessagesAsked
+from cameleer_llm.server.gateway.clients.responses import ResponsesAsked
 from cameleer_llm.store import Store
 from cameleer_llm.store.allowances import LEASE_SECONDS
 from cameleer_llm.testing import Answer, Verbatim
@@ -340,12 +342,10 @@ WITH_A_PICTURE = {
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_a_picture_is_reserved_for_however_its_json_is_spelled(form):
+    client = {"chat": ChatAsked, "responses": ResponsesAsked, "messages": MessagesAsked}[form]
     plain = json.dumps({"model": "m", "max_tokens": 5} | WITH_A_PICTURE[form])
     for body in (plain, plain.replace("url", "ur\\u006c").replace("image", "imag\\u0065")):
-        assert (
-            bounds_of(getattr(clients, form).FORMAT.read(body.encode(), []).request).input_tokens
-            > IMAGE_TOKENS
-        )
+        assert bounds_of(client(body.encode(), []).request).input_tokens > IMAGE_TOKENS
 
 
 async def test_a_call_that_never_connected_costs_nothing():

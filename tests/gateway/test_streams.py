@@ -7,7 +7,7 @@ import pytest
 
 from cameleer_llm import Model, ModelError
 from cameleer_llm.providers import anthropic, openai_chat, openai_responses
-from cameleer_llm.server.gateway.clients import chat
+from cameleer_llm.server.gateway.clients.chat import ChatAsked
 from cameleer_llm.testing import Answer, Fault, Simulator, Verbatim
 from tests.gateway.sdks import FORMATS, HI, OWN_API, SDK_ERRORS, gateway
 
@@ -165,7 +165,7 @@ async def test_frames_pass_byte_for_byte_and_usage_only_when_asked(sim):
 
 async def test_a_cut_relay_has_counted_its_characters(sim):
     sim.script(Answer("One two three", reasoning="Hm", then="cut", chunk_delay=0.002))
-    asked = chat.FORMAT.read(json.dumps({"model": "m", "messages": HI, "stream": True}).encode(), [])
+    asked = ChatAsked(json.dumps({"model": "m", "messages": HI, "stream": True}).encode(), [])
     async with Model(sim.endpoint("openai-chat")) as model:
         stream = await model.pipeline.chat.open(asked.request)
         with pytest.raises(ModelError):

@@ -11,8 +11,8 @@ from urllib.parse import quote
 import pytest
 
 from cameleer_llm import Model
-from cameleer_llm.server.gateway.clients import chat
 from cameleer_llm.server.gateway.clients.carrier import MARK
+from cameleer_llm.server.gateway.clients.chat import ChatAsked
 from cameleer_llm.testing import Answer, Fault, Verbatim
 from tests.gateway.sdks import APIS, FORMATS, HI, OWN_API, PATHS, gateway
 from tests.models.common import CITY, PDF, PNG, WEATHER
@@ -132,7 +132,7 @@ async def test_only_the_attempt_that_served_says_what_was_dropped(sim):
 
 async def test_two_tenants_share_neither_a_cached_nor_a_coalesced_answer(sim):
     async def source_for(tenant):
-        request = chat.FORMAT.read(json.dumps({"model": "m", "messages": HI}).encode(), []).request
+        request = ChatAsked(json.dumps({"model": "m", "messages": HI}).encode(), []).request
         request.scope = tenant
         return (await (await model.pipeline.chat.open(request)).whole()).source
 

@@ -7,18 +7,18 @@ import pytest
 from cameleer_llm.accounts.bounds import bounds_of
 from cameleer_llm.providers.presets import Presets
 from cameleer_llm.providers.target import read_endpoint, resolve
-from cameleer_llm.server.gateway.clients import chat, messages, responses
+from cameleer_llm.server.gateway.clients.chat import ChatAsked
+from cameleer_llm.server.gateway.clients.messages import MessagesAsked
+from cameleer_llm.server.gateway.clients.responses import ResponsesAsked
 from cameleer_llm.testing import Answer
 from tests.gateway.keyed import configure, endpoint, key, serving
 from tests.models.recorded import ADDRESSES, load
 
 
-@pytest.mark.parametrize(
-    "client", [chat.FORMAT, responses.FORMAT, messages.FORMAT], ids=lambda each: each.api
-)
+@pytest.mark.parametrize("client", [ChatAsked, ResponsesAsked, MessagesAsked])
 def test_no_recorded_call_used_more_than_its_bound(shared, client):
-    presets, checked, beyond = Presets({}), 0, []
-    for recording in load(shared, client.api):
+    api, presets, checked, beyond = client.translation.api, Presets({}), 0, []
+    for recording in load(shared, api):
         used, vendor, model = recording["expect"], recording["provider"], recording["model"] or "m"
         # Groq's compound models search by themselves. They have no listed price, so a budget refuses them.
         if "input_tokens" not in used or vendor == "other" or "compound" in model:
@@ -26,12 +26,12 @@ def test_no_recorded_call_used_more_than_its_bound(shared, client):
         body = json.dumps(
             {"model": model} | recording["request"]["body"], separators=",:", ensure_ascii=False
         )
-        if (bounds := bounds_of(client.read(body.encode(), []).request)).unbounded_by:
+        if (bounds := bounds_of(client(body.encode(), []).request)).unbounded_by:
             continue
         options = {"model": model, "base_url": "http://127.0.0.1:1", "api_key": "k"}
-        if client is not messages.FORMAT and vendor in set(presets.names()) - {"aws-bedrock", "azure-openai"}:
+        if client is not MessagesAsked and vendor in set(presets.names()) - {"aws-bedrock", "azure-openai"}:
             options["provider"] = vendor
-        preset = resolve(read_endpoint(ADDRESSES[client.api]).under(options), presets).preset
+        preset = resolve(read_endpoint(ADDRESSES[api]).under(options), presets).preset
         most_output = (bounds.output_tokens or 10**9) * bounds.choices + preset.hidden_output_tokens
         checked += 1
         if (

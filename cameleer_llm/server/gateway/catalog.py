@@ -22,7 +22,7 @@ from cameleer_llm.policies.retry import Retry
 from cameleer_llm.providers.presets import Presets
 from cameleer_llm.providers.target import OPERATIONS, Endpoint, Target, as_uri, read_endpoint
 from cameleer_llm.runtime import Runtime
-from cameleer_llm.server.gateway.clients.base import Refusal
+from cameleer_llm.server.gateway.clients.refusal import Refusal
 from cameleer_llm.server.gateway.route_model import RouteModel
 
 MAX_NAMED_BY_CLIENTS = 500

@@ -7,7 +7,7 @@ import msgspec
 from cameleer_llm.core.reply import Embeddings
 from cameleer_llm.core.request import EmbeddingRequest
 from cameleer_llm.providers.target import Target
-from cameleer_llm.server.gateway.clients.base import Refusal
+from cameleer_llm.server.gateway.clients.refusal import Refusal
 
 MAX_INPUTS = 100_000
 

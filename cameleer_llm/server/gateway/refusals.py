@@ -8,8 +8,8 @@ import msgspec
 from starlette.exceptions import HTTPException
 
 from cameleer_llm.core.errors import ModelError
-from cameleer_llm.core.logs import logged, logged_traceback
-from cameleer_llm.server.gateway.clients.base import Refusal
+from cameleer_llm.core.logs import logged, logged_traceback, request_id
+from cameleer_llm.server.gateway.clients.refusal import Refusal
 from cameleer_llm.server.replies import for_the_caller
 
 log = logging.getLogger("cameleer")
@@ -23,24 +23,24 @@ _CODES = {
 }
 
 
-def refusal_for(failure: Exception, request_id: str) -> Refusal:
+def refusal_for(failure: Exception) -> Refusal:
     if isinstance(failure, Refusal):
         return failure
     if isinstance(failure, ModelError):
-        return _from_model(failure, request_id)
+        return _from_model(failure)
     error: HTTPException = for_the_caller(failure)
     if error.status_code == 500:
-        log.error("Request %s failed", request_id, exc_info=logged_traceback(failure))
+        log.error("Request %s failed", request_id.get(), exc_info=logged_traceback(failure))
     code = "invalid_api_key" if error.status_code == 401 else None
     return Refusal(error.status_code, error.detail, code=code, headers=error.headers)
 
 
-def _from_model(error: ModelError, request_id: str) -> Refusal:
+def _from_model(error: ModelError) -> Refusal:
     kind, status = error.kind, error.status or 502
     message = error.message.partition(" (POST ")[0]  # A provider's address is not the client's business.
     headers = {"x-cameleer-attempts": str(len(error.attempts))}
     if kind not in ("limit", "budget", "invalid_request", "context_overflow", "content_filter"):
-        log.warning("Request %s: %s", request_id, logged(error))
+        log.warning("Request %s: %s", request_id.get(), logged(error))
     if kind == "authentication":  # A 401 would tell the client that its own key is wrong.
         status, message = (
             502,

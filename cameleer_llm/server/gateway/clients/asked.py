@@ -1,9 +1,8 @@
-"""What the three formats share in reading a request's outside: its fields, left unparsed."""
+"""The outside of a request in any of the three formats: its fields, left unparsed."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import msgspec
@@ -11,8 +10,9 @@ import msgspec
 from cameleer_llm.core.messages import Image, Json
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.request import NativeRequest, Outline
-from cameleer_llm.server.gateway.clients.base import Asked, Refusal, Writer
+from cameleer_llm.server.gateway.clients.refusal import Refusal
 from cameleer_llm.server.gateway.clients.translation import Translation
+from cameleer_llm.server.gateway.clients.writing import StreamWriter
 
 Fields = dict[str, msgspec.Raw]
 Headers = Sequence[tuple[bytes, bytes]]
@@ -34,14 +34,9 @@ class _Part(msgspec.Struct, gc=False):
 _decode_parts = msgspec.json.Decoder(list[_Part]).decode
 
 
-@dataclass(frozen=True, slots=True)
-class Format:
-    api: str
-    read: Callable[[bytes, Headers], Asked]
-    error: Callable[[Refusal], bytes]
+class Asked(ABC):
+    """A client's request, read only as far as it has had to be. Each format is a subclass, and does no I/O."""
 
-
-class LazyAsked(ABC):
     translation: ClassVar[type[Translation]]
 
     def __init__(self, body: bytes, headers: Headers) -> None:
@@ -62,6 +57,7 @@ class LazyAsked(ABC):
             stream=stream,
         )
         self.dropped = translation.dropped
+        """Once it has been translated: the fields that could not be carried, and were safe to go without."""
         self.survey(self.request, headers)
 
     @abstractmethod
@@ -76,7 +72,11 @@ class LazyAsked(ABC):
     def translated_body(self, reply: Reply) -> Json: ...
 
     @abstractmethod
-    def writer(self) -> Writer: ...
+    def writer(self) -> StreamWriter: ...
+
+    @staticmethod
+    @abstractmethod
+    def error_body(refusal: Refusal) -> bytes: ...
 
     def whole(self, reply: Reply) -> bytes:
         if reply.native:

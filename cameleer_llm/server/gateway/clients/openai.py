@@ -5,7 +5,7 @@ import msgspec
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.request import Request
 from cameleer_llm.providers.codec import text_of
-from cameleer_llm.server.gateway.clients.base import Refusal
+from cameleer_llm.server.gateway.clients.refusal import Refusal
 from cameleer_llm.server.gateway.clients.translation import reading
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}

@@ -10,6 +10,7 @@ import msgspec
 from cameleer_llm.core.messages import ToolCall
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.stream import Event, Frames, ReasoningDelta, TextDelta
+from cameleer_llm.server.gateway.clients.refusal import Refusal
 
 KEEP_ALIVE_SECONDS = 10.0
 
@@ -46,6 +47,10 @@ class StreamWriter(ABC):
     @abstractmethod
     def replayed(self, reply: Reply) -> bytes:
         """The whole stream, for a reply that is in the client's own format but did not come as frames."""
+
+    @abstractmethod
+    def fail(self, refusal: Refusal) -> bytes:
+        """Ends the stream so that the client's SDK raises."""
 
     def after_relay(self, reply: Reply) -> bytes:
         return b""

@@ -9,14 +9,12 @@ from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.request import NativeRequest
 from cameleer_llm.server.gateway.clients.asked import (
     NO_CONTENT,
-    Format,
+    Asked,
     Headers,
-    LazyAsked,
     field,
     holds_media,
     outline,
 )
-from cameleer_llm.server.gateway.clients.base import ClientFormat
 from cameleer_llm.server.gateway.clients.carrier import CARRIED, MARK
 from cameleer_llm.server.gateway.clients.chat.reply import ChatWriter, completion, repaired
 from cameleer_llm.server.gateway.clients.chat.request import ChatTranslation
@@ -41,8 +39,9 @@ _TURNS = msgspec.json.Decoder(list[_Turn])
 _STREAM_OPTIONS = msgspec.json.Decoder(Json | None)
 
 
-class ChatAsked(LazyAsked):
+class ChatAsked(Asked):
     translation = ChatTranslation
+    error_body = staticmethod(error_body)
     _wants_usage = False
 
     def survey(self, request: NativeRequest, headers: Headers) -> None:
@@ -79,6 +78,3 @@ class ChatAsked(LazyAsked):
 
     def writer(self) -> ChatWriter:
         return ChatWriter(self.model, self._wants_usage)
-
-
-FORMAT: ClientFormat = Format(ChatTranslation.api, ChatAsked, error_body)

@@ -8,9 +8,9 @@ from cameleer_llm.core.usage import Usage
 from cameleer_llm.providers.framing import KEEP_ALIVE, data_frame
 from cameleer_llm.providers.openai_chat.relay import CHUNK, finish_reason, with_plain_content
 from cameleer_llm.providers.target import overlay
-from cameleer_llm.server.gateway.clients.base import Refusal
 from cameleer_llm.server.gateway.clients.carrier import pack
 from cameleer_llm.server.gateway.clients.openai import error_of
+from cameleer_llm.server.gateway.clients.refusal import Refusal
 from cameleer_llm.server.gateway.clients.writing import StreamWriter, arguments_of, new_id
 
 _DONE = b"data: [DONE]\n\n"

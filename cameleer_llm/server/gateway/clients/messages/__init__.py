@@ -9,18 +9,17 @@ from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.request import NativeRequest
 from cameleer_llm.server.gateway.clients.asked import (
     NO_CONTENT,
-    Format,
+    Asked,
     Headers,
-    LazyAsked,
     field,
     holds_media,
     is_media,
     outline,
 )
-from cameleer_llm.server.gateway.clients.base import ClientFormat, Refusal
 from cameleer_llm.server.gateway.clients.carrier import CARRIED, MARK
 from cameleer_llm.server.gateway.clients.messages.reply import MessagesWriter, error_body, message, repaired
 from cameleer_llm.server.gateway.clients.messages.request import MessagesTranslation
+from cameleer_llm.server.gateway.clients.refusal import Refusal
 
 
 class _Block(msgspec.Struct, gc=False):
@@ -41,8 +40,9 @@ _TURNS = msgspec.json.Decoder(list[_Turn])
 _HEADER = re.compile(rb"[\w-]+:[\t -~]*")
 
 
-class MessagesAsked(LazyAsked):
+class MessagesAsked(Asked):
     translation = MessagesTranslation
+    error_body = staticmethod(error_body)
 
     def survey(self, request: NativeRequest, headers: Headers) -> None:
         call_ids, has_media = [], False
@@ -76,6 +76,3 @@ def _forward(name: bytes, value: bytes, forwarded: dict[str, str]) -> None:
         raise Refusal(400, f"The header {name.decode('latin-1')} is not plain ASCII.")
     title, text = name.decode().title(), value.decode()
     forwarded[title] = f"{forwarded[title]},{text}" if title in forwarded else text
-
-
-FORMAT: ClientFormat = Format(MessagesTranslation.api, MessagesAsked, error_body)

@@ -4,8 +4,8 @@ from cameleer_llm.core.messages import Json, ToolCall
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.usage import NO_USAGE, Usage
 from cameleer_llm.providers.framing import named_frame
-from cameleer_llm.server.gateway.clients.base import Refusal
 from cameleer_llm.server.gateway.clients.carrier import MARK, pack
+from cameleer_llm.server.gateway.clients.refusal import Refusal
 from cameleer_llm.server.gateway.clients.writing import StreamWriter, new_id
 
 _STOP_REASONS = {

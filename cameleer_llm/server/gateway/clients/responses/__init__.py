@@ -7,15 +7,13 @@ from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.request import NativeRequest, Outline
 from cameleer_llm.server.gateway.clients.asked import (
     NO_CONTENT,
-    Format,
+    Asked,
     Headers,
-    LazyAsked,
     field,
     holds_media,
     is_media,
     outline,
 )
-from cameleer_llm.server.gateway.clients.base import ClientFormat
 from cameleer_llm.server.gateway.clients.carrier import CARRIED, MARK
 from cameleer_llm.server.gateway.clients.openai import error_body
 from cameleer_llm.server.gateway.clients.responses.reply import Response, repaired
@@ -47,8 +45,9 @@ class _Item(msgspec.Struct, gc=False):
 _INPUT = msgspec.json.Decoder(str | list[_Item] | None)
 
 
-class ResponsesAsked(LazyAsked):
+class ResponsesAsked(Asked):
     translation = ResponsesTranslation
+    error_body = staticmethod(error_body)
 
     def survey(self, request: NativeRequest, headers: Headers) -> None:
         items = field(request.fields, "input", _INPUT) if "input" in request.fields else None
@@ -68,6 +67,3 @@ class ResponsesAsked(LazyAsked):
 
     def writer(self) -> ResponsesWriter:
         return ResponsesWriter(Response(self.model, self.request.fields))
-
-
-FORMAT: ClientFormat = Format(ResponsesTranslation.api, ResponsesAsked, error_body)

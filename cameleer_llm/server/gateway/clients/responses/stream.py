@@ -5,8 +5,8 @@ import msgspec
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.providers.framing import named_frame
-from cameleer_llm.server.gateway.clients.base import Refusal
 from cameleer_llm.server.gateway.clients.openai import error_of
+from cameleer_llm.server.gateway.clients.refusal import Refusal
 from cameleer_llm.server.gateway.clients.responses.reply import (
     Response,
     message_item,
