@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 from cameleer_llm.components import BUILT_IN
 from cameleer_llm.components.agents import step  # noqa: F401 (importing it registers the step)
 from cameleer_llm.config import load_config
+from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.uri import parse_uri
 from cameleer_llm.engine import Exchange, Processor
 from cameleer_llm.engine.compiler import Compiler
-from cameleer_llm.engine.dsl.files import route_files
 from cameleer_llm.engine.dsl.problems import Place, Problems
 from cameleer_llm.engine.dsl.properties import Properties
 from cameleer_llm.engine.endpoints import Target
@@ -65,17 +65,19 @@ class Runtime:
         self.paths, self._profile = [Path(path) for path in paths], profile
         self._compiler = Compiler(Endpoints(self.engine, BUILT_IN, mocks or {}), Problems())
         self._loader: Loader | None = Loader(self._compiler, replace_from or {})
+        self._mistakes: ConfigError | None = None
         self._running = False
 
     def load(self) -> None:
         """Reads and compiles the routes, without starting anything."""
         if loader := self._loader:
             self._loader = None
-            files = route_files(self.paths)
-            folders = dict.fromkeys([*(file.parent for file in files), Path()])
-            self.engine.properties.read(list(folders), self._profile, self._compiler.problems)
-            loader.load(files)
-        self._compiler.problems.raise_any()
+            try:
+                loader.load(self.paths, self._profile)
+            except ConfigError as mistakes:
+                self._mistakes = mistakes
+        if self._mistakes:
+            raise self._mistakes
 
     async def __aenter__(self) -> Self:
         if self.engine.finished.is_set() or self._running:

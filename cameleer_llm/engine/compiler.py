@@ -1,6 +1,6 @@
 """Turns the nodes of a route into closures. Whatever can be parsed or looked up is, once, here."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -14,18 +14,16 @@ from cameleer_llm.engine import languages
 from cameleer_llm.engine.dsl.files import read_resource
 from cameleer_llm.engine.dsl.nodes import Node, OptionsT
 from cameleer_llm.engine.dsl.problems import Place, Problems, suggest_or
-from cameleer_llm.engine.dynamic import UriTemplate
+from cameleer_llm.engine.dsl.spellings import attach_clauses, flatten
 from cameleer_llm.engine.endpoints import Endpoint, Target
-from cameleer_llm.engine.errors import DATA_FAULTS, JAVA_NAMES, Kind, data_fault, kind_named
-from cameleer_llm.engine.exchange import Exchange, Processor
-from cameleer_llm.engine.languages import LANGUAGES, Compiled, LanguageOptions
-from cameleer_llm.engine.languages.scanning import Parts, constant
+from cameleer_llm.engine.errors import JAVA_NAMES, Kind, kind_named
+from cameleer_llm.engine.exchange import Exchange, Expression, Processor
+from cameleer_llm.engine.languages import LANGUAGES, Compiled, LanguageOptions, templates
+from cameleer_llm.engine.languages.scanning import Compute, Parts, constant
 from cameleer_llm.engine.languages.simple import Simple
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.registry import Endpoints
-from cameleer_llm.engine.values import converter, crunch, is_true
-
-Expression = Callable[[Exchange], Awaitable[Any]]
+from cameleer_llm.engine.values import converter, is_true
 
 EXPRESSION = ("expression", *LANGUAGES, *languages.UNSUPPORTED)
 """The keys under which a step's expression may be written."""
@@ -114,7 +112,7 @@ class Compiler:
 
     def _placed_steps(self, node: Node) -> list[tuple[Processor, Place]]:
         with self.problems.at(node.place):
-            return [(self.step(item), item.place) for item in _attach_clauses(node.items)]
+            return [(self.step(item), item.place) for item in attach_clauses(node.items)]
         return []
 
     def pipeline(self, node: Node) -> Processor:
@@ -125,7 +123,7 @@ class Compiler:
                 try:
                     await run(exchange)
                 except Exception as error:
-                    exchange.unit.blame_step(error, str(place))
+                    exchange.blame(error, str(place))
                     raise
                 if exchange.stopped:
                     return
@@ -145,7 +143,7 @@ class Compiler:
         (node,) = written
         node.choose("language", LANGUAGES, languages.UNSUPPORTED)
         node = node.spelled_out("token" if node.name == "tokenize" else "expression")
-        options = self.options(node, LANGUAGES[node.name][0])
+        options = self.options(node, LANGUAGES[node.name].options)
         text = options.expression
         if text.startswith("resource:"):
             text = read_resource(text, node.place.file.parent)
@@ -156,30 +154,29 @@ class Compiler:
         return node, structs.replace(options, expression=text)
 
     def compile(
-        self,
-        holder: Node,
-        *,
-        is_predicate: bool = False,
-        parser: Simple | None = None,
-        as_parts: bool = False,
-    ) -> tuple[Expression, Compiled]:
-        parser, compiled = parser or Simple(self.engine), Compiled(constant(None))
-        convert: Callable[[Any], Any] | None = is_true if is_predicate else None
+        self, holder: Node, parser: Simple, *, is_predicate: bool = False, as_parts: bool = False
+    ) -> Compiled:
         with self.problems.at(holder.place):
             node, options = self.language(holder)
             with self.problems.at(node.place):
-                compiled = LANGUAGES[node.name][1](options, parser, is_predicate)
+                compiled = LANGUAGES[node.name].build(options, parser, is_predicate)
                 if as_parts and compiled.parts:
-                    compiled = compiled._replace(compute=compiled.parts)
-                elif options.result_type and not is_predicate:
-                    convert = converter(options.result_type)
-        return _evaluator(compiled, parser, convert), compiled
+                    return compiled._replace(compute=compiled.parts)
+                return (
+                    compiled.then(converter(options.result_type))
+                    if options.result_type and not is_predicate
+                    else compiled
+                )
+        return Compiled(constant(None))
 
-    def expression(self, holder: Node) -> Expression:
-        return self.compile(holder)[0]
+    def expression(self, holder: Node, join: Callable[[Parts], Compute] = templates.join) -> Expression:
+        """`join` puts a Simple text together, escaping its values for where the text will go."""
+        parser = Simple(self.engine, join)
+        return parser.evaluator(self.compile(holder, parser).compute)
 
     def predicate(self, holder: Node) -> Expression:
-        return self.compile(holder, is_predicate=True)[0]
+        parser = Simple(self.engine)
+        return parser.evaluator(self.compile(holder, parser, is_predicate=True).then(is_true).compute)
 
     def clause(self, holder: Node, key: str, *, is_predicate: bool = True) -> Expression | None:
         """The expression under an optional key, such as `onWhen`. A bare value is a constant."""
@@ -187,17 +184,17 @@ class Compiler:
             return None
         node = holder[key].spelled_out("simple" if "${" in str(holder[key].value) else "constant")
         self.options(node, Options, *EXPRESSION)
-        return self.compile(node, is_predicate=is_predicate)[0]
+        return self.predicate(node) if is_predicate else self.expression(node)
 
     def template(self, node: Node) -> Expression:
         """An option whose text is Simple, such as a log's message."""
         parser, compute = Simple(self.engine), constant(None)
         with self.problems.at(node.place):
             compute = parser.expression(node.text)
-        return _evaluator(Compiled(compute), parser, None)
+        return parser.evaluator(compute)
 
     def parameters(self, node: Node) -> dict[str, str]:
-        return dict(_flatten(node["parameters"]))
+        return dict(flatten(node["parameters"]))
 
     def uri_text(self, node: Node) -> tuple[str, dict[str, str]]:
         """The `uri` of a node, with a path that was given as a parameter, and the other `parameters`."""
@@ -234,48 +231,6 @@ class Compiler:
         self.used.append((place, endpoint))
         return producer
 
-    def targets(
-        self,
-        node: Node,
-        *,
-        allow_options: bool,
-        lenient: bool,
-        delimiter: str | None = None,
-        polled: bool = False,
-    ) -> Callable[[Exchange], Awaitable[list[Target]]]:
-        """The endpoints that a step works out for each message, from its `uri` or its expression.
-
-        As much of them as is written out is checked now, unless the step is lenient about invalid ones.
-        """
-        parser, compute = Simple(self.engine), constant([])
-        with self.problems.at(node.place):
-            parts, folder = self._uri_parts(node, parser), node.place.file.parent
-            compute = template = UriTemplate(parts, folder, delimiter=delimiter, allow_options=allow_options)
-            for scheme in () if lenient else template.schemes:
-                self.endpoints.component(scheme)
-            for target in () if lenient else template.static:
-                endpoint, _ = (self.endpoints.poller if polled else self.endpoints.producer)(target)
-                self.used.append((node.place, endpoint))
-        return _evaluator(Compiled(compute), parser, None)
-
-    def _uri_parts(self, node: Node, parser: Simple) -> Parts:
-        if "uri" in node:
-            text, parameters = self.uri_text(node)
-            parts = parser.parts(text)
-            has_query = any("?" in part for part in parts if isinstance(part, str))
-            for position, (name, value) in enumerate(parameters.items()):
-                parts.append(f"{'&' if has_query or position else '?'}{name}=")
-                parts += [_percent(part) if isinstance(part, str) else part for part in parser.parts(value)]
-            return parts
-        language, options = self.language(node)
-        if Problems.UNKNOWN in options.expression:
-            raise ConfigError(options.expression)
-        if language.name == "constant":
-            return [options.expression]
-        if language.name == "simple":
-            return parser.parts(options.expression)
-        return [LANGUAGES[language.name][1](options, parser, False).compute]
-
     def exception_kinds(self, node: Node) -> list[Kind]:
         kinds = []
         for item in [node] if isinstance(node.value, str) else node.items:
@@ -289,58 +244,3 @@ class Compiler:
             advice = "Name a Python class in full, as in package.module.Class."
             hint = suggest_or(kind, [*JAVA_NAMES.values(), "ModelError"], advice)
             raise ConfigError(f"Nothing here can raise '{kind}'. {hint}")
-
-
-def _evaluator(compiled: Compiled, parser: Simple, convert: Callable[[Any], Any] | None) -> Expression:
-    compute, reads_body, parses_body = compiled.compute, parser.reads_body, compiled.parses_body
-
-    async def evaluate(exchange: Exchange) -> Any:
-        if reads_body:
-            await exchange.read_body()
-        try:
-            value = (
-                await crunch(lambda _: compute(exchange), exchange.body) if parses_body else compute(exchange)
-            )
-            return convert(value) if convert else value
-        except DATA_FAULTS as error:
-            raise data_fault(error) from error
-
-    return evaluate
-
-
-def _percent(text: str) -> str:
-    return text.replace("%", "%25").replace("&", "%26").replace("RAW", "%52AW")
-
-
-def _flatten(node: Node, prefix: str = "") -> Iterable[tuple[str, str]]:
-    """`parameters` as a URI would hold them: a map gives dotted names, and a list is joined by commas."""
-    for name, child in node.entries.items():
-        if isinstance(child.value, dict):
-            yield from _flatten(child, f"{prefix}{name}.")
-        elif isinstance(child.value, list):
-            yield prefix + name, ",".join(item.text for item in child.value)
-        elif child.value is not None:
-            is_raw = child.value[:4] + child.value[-1:] in ("RAW()", "RAW{}")
-            yield prefix + name, child.value[4:-1] if is_raw else child.value
-
-
-_CLAUSES = {"doCatch": "doTry", "doFinally": "doTry", "onFallback": "circuitBreaker"}
-
-
-def _attach_clauses(items: list[Node]) -> list[Node]:
-    """Nests what Camel lets stand side by side: a block and its clauses, a saga and the steps after it."""
-    steps: list[Node] = []
-    for position, item in enumerate(items):
-        name = next(iter(item.value), "") if isinstance(item.value, dict) else ""
-        if name == "saga" and "steps" not in item[name]:
-            rest = Node(items[position + 1 :], item.place, "steps")
-            return [*steps, item.with_entries(item[name].with_entries(rest))]
-        if name not in _CLAUSES:
-            steps.append(item)
-        elif steps and isinstance(steps[-1].value, dict) and _CLAUSES[name] in steps[-1]:
-            block = steps[-1].only_entry()
-            inside = replace(block["steps"], value=[*block["steps"].items, item])
-            steps[-1] = steps[-1].with_entries(block.with_entries(inside))
-        else:
-            raise item.problem(f"'{name}' belongs inside a '{_CLAUSES[name]}'.")
-    return steps

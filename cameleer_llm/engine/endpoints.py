@@ -30,7 +30,6 @@ from cameleer_llm.core.uri import EndpointUri, parse_uri
 from cameleer_llm.engine.dsl import camel_options
 from cameleer_llm.engine.dsl.files import read_resource
 from cameleer_llm.engine.dsl.nodes import OptionsT
-from cameleer_llm.engine.errors import DATA_FAULTS, data_fault
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.languages.scanning import constant
 from cameleer_llm.engine.languages.simple import Simple
@@ -148,16 +147,7 @@ class Endpoint:
         """An option whose text is Simple, evaluated for each message."""
         parser = Simple(self.engine)
         compute = constant(text) if text in self.data else parser.expression(text)
-
-        async def evaluate(exchange: Exchange) -> str:
-            if parser.reads_body:
-                await exchange.read_body()
-            try:
-                return to_text(compute(exchange))
-            except DATA_FAULTS as error:
-                raise data_fault(error) from error
-
-        return evaluate
+        return parser.evaluator(lambda exchange: to_text(compute(exchange)))
 
     def check(self) -> None:
         for check in self.checks:

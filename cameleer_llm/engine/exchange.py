@@ -1,121 +1,31 @@
 """The exchange: one message on its way through the routes."""
 
 import asyncio
-import logging
 import time
-import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from typing import Any, Self
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from cameleer_llm.core.logs import logged_traceback
 from cameleer_llm.engine.errors import BodyTooLarge, RouteError
 from cameleer_llm.engine.headers import Headers
+from cameleer_llm.engine.unit import Identified, Unit
 from cameleer_llm.engine.values import MAX_BODY_BYTES, to_text
 
-log = logging.getLogger("cameleer")
+if TYPE_CHECKING:
+    from cameleer_llm.engine.durable.claims import Claim
+
+MAX_PLACE_LENGTH = 1000
 
 Processor = Callable[["Exchange"], Awaitable[None]]
 """What every step, route and producer compiles to."""
-Ending = Callable[[BaseException | None], Awaitable[None]]
+Expression = Callable[["Exchange"], Awaitable[Any]]
 
 
-class _Identified:
-    """Most ids are never asked for, and making one takes longer than most steps."""
-
-    __slots__ = ("_id",)
-    _id: str
-
-    @property
-    def id(self) -> str:
-        self._id = self._id or uuid.uuid4().hex
-        return self._id
-
-
-class Unit(_Identified):
-    """Camel's unit of work: an exchange's life, with that of the copies that it waits for.
-
-    Each branch of a split or multicast has a unit of its own, under the same root.
-    """
-
-    __slots__ = (
-        "_endings", "_failed_at", "_failed_in", "_has_effects", "_parent", "_root", "before_effect", "caller",
-        "dead_lettered", "has_lasting_effects", "has_outside_data", "may_repeat", "request_key",
-    )  # fmt: skip
-
-    def __init__(self, parent: "Unit | None" = None) -> None:
-        self._parent = parent
-        self._root: Unit | None = parent and parent.root
-        self._failed_in: tuple[BaseException, str] | None = None
-        self._failed_at: tuple[BaseException, str] | None = None
-        self._endings: list[Ending] = []
-        self._has_effects = False
-        self.has_outside_data = False
-        """On the root. Once true, invalid data is no longer sure to be the caller's fault."""
-        self.dead_lettered = False
-        self.has_lasting_effects = False
-        """On the root. Something may have changed that no saga has undone."""
-        self.caller = ""
-        """On the root. The name of the key that the request came with."""
-        self.request_key: str | None = None
-        """On the root. The request's Idempotency-Key."""
-        self.may_repeat = False
-        """On the root. A step may have been at one of its places before."""
-        self.before_effect: Callable[[bool], Awaitable[None]] | None = None
-        """On the root. For a sender who must not repeat effects. It is told whether a run's journal covers this one."""
-        self._id = ""
-
-    def repeat_of(self, work_id: str) -> None:
-        """Makes it one of the tries at some work, whose places are then the same on every try."""
-        self._id, self.may_repeat = work_id, True
-
-    @property
-    def root(self) -> "Unit":
-        return self._root or self
-
-    @property
-    def has_effects(self) -> bool:
-        """Once true, a caller who hangs up no longer cancels the exchange."""
-        return self.root._has_effects
-
-    @has_effects.setter
-    def has_effects(self, value: bool) -> None:
-        self.root._has_effects = value
-
-    def lineage(self) -> list["Unit"]:
-        """Itself, and those that wait for it."""
-        return [self, *self._parent.lineage()] if self._parent else [self]
-
-    def blame(self, error: BaseException, route_id: str) -> str:
-        """The route in which a failure happened: the first that it was seen in, on its way out."""
-        root = self.root
-        if root._failed_in is None or root._failed_in[0] is not error:
-            root._failed_in = error, route_id
-        return root._failed_in[1]
-
-    def blame_step(self, error: BaseException, place: str = "") -> str:
-        """Likewise, the file and line of its step."""
-        root = self.root
-        if root._failed_at is None or root._failed_at[0] is not error:
-            root._failed_at = error, place
-        return root._failed_at[1]
-
-    def apart(self) -> "Unit":
-        """For a copy with a life of its own, which still acts for the same caller."""
-        unit = Unit()
-        unit.caller = self.root.caller
-        return unit
-
-    def at_end(self, ending: Ending) -> None:
-        """Calls `ending` with the failure or None, newest first."""
-        self._endings.append(ending)
-
-    async def end(self, failure: BaseException | None) -> None:
-        self._has_effects = True  # Cleaning up must not be cut short.
-        while self._endings:
-            try:
-                await self._endings.pop()(failure)
-            except Exception as error:
-                log.error("Cleaning up after an exchange failed", exc_info=logged_traceback(error))
+class Blame(NamedTuple):
+    error: BaseException
+    route_id: str
+    step: str
+    """Its file and line."""
 
 
 class TextStream:
@@ -157,11 +67,11 @@ class TextStream:
             await close()
 
 
-class Exchange(_Identified):
+class Exchange(Identified):
     __slots__ = (
-        "body", "claims", "confirm_lease", "created", "depth", "exhausted", "expects_reply", "handling", "headers",
-        "original", "place", "properties", "received_body", "route_id", "saga", "scope", "stopped", "unit",
-        "variables", "writes",
+        "_blame", "body", "claims", "confirm_lease", "created", "depth", "exhausted", "expects_reply", "handling",
+        "headers", "original", "place", "properties", "received_body", "route_id", "saga", "scope", "stopped",
+        "unit", "variables", "writes",
     )  # fmt: skip
 
     def __init__(
@@ -187,16 +97,19 @@ class Exchange(_Identified):
         self.original: Exchange | None = None
         """The message as it came in, kept if an error handler asks for it."""
         self.received_body: bytes | None = None
+        """The bytes that a Content-Type from outside describes."""
         self.saga: Any = None
         self.confirm_lease: Callable[[], Awaitable[None]] | None = None
         """Inside a saga. It raises once another worker has taken that saga over."""
-        self.claims: tuple[Any, ...] = ()
+        self.claims: tuple[Claim, ...] = ()
         """The idempotent keys that it is inside."""
         self.scope: str | None = None
         """Names the saga or tool call that it is inside, for `next_write`."""
         self.writes = 0
+        """Counts the places and the names that it has given out."""
         self.place = ""
         """Which branch of which branch it is."""
+        self._blame: Blame | None = None
         self._id = ""
 
     @property
@@ -235,17 +148,23 @@ class Exchange(_Identified):
         """Adds headers from outside, which never replace the route's own."""
         self.headers.receive(headers)
 
+    def blame(self, error: BaseException, step: str = "") -> Blame:
+        """Where a failure happened: the first route and step that it was seen in, on its way out."""
+        known = self._blame if self._blame and self._blame.error is error else Blame(error, self.route_id, "")
+        self._blame = Blame(error, known.route_id, known.step or step)
+        return self._blame
+
     def note_failure(self, error: BaseException) -> None:
         """Sets the properties that a handler or a `doCatch` reads."""
         self.properties.update(
             CamelExceptionCaught=error,
             CamelFailureEndpoint=self.properties.get("CamelToEndpoint"),
-            CamelFailureRouteId=self.unit.blame(error, self.route_id),
+            CamelFailureRouteId=self.blame(error).route_id,
         )
 
     def fail_as(self, copy: "Exchange") -> None:
         """Takes over what is known of the failure of a copy that it has waited for."""
-        self.exhausted = copy.exhausted
+        self.exhausted, self._blame = copy.exhausted, copy._blame
         self.properties["CamelToEndpoint"] = copy.properties.get("CamelToEndpoint")
 
     async def begin_effect(self, *, is_journaled: bool = False) -> None:
@@ -285,6 +204,12 @@ class Exchange(_Identified):
         copy.place, copy.created, copy.confirm_lease = self.place, self.created, self.confirm_lease
         return copy
 
+    def with_body(self, body: Any) -> "Exchange":
+        """For an expression to read: this very exchange, but for its body."""
+        view = self.snapshot()
+        view.body, view._id = body, self.id
+        return view
+
     def branch(self) -> "Exchange":
         """A copy that this exchange waits for."""
         copy = self.snapshot()
@@ -299,6 +224,7 @@ class Exchange(_Identified):
         copy = self.branch()
         copy.unit, copy.saga, copy.claims, copy.original = self.unit.apart(), None, (), None
         copy.expects_reply, copy.confirm_lease = False, None
+        copy.place, copy.scope = _shortened(copy.place), copy.scope and _shortened(copy.scope)
         copy.unit.repeat_of(self.unit.root.id)
         self.unit.root.has_lasting_effects = True  # There is no telling what it will do.
         return copy
@@ -316,3 +242,8 @@ class Exchange(_Identified):
         """Takes over another exchange's message, properties and variables."""
         self.take_message(other)
         self.properties, self.variables = other.properties.copy(), other.variables.copy()
+
+
+def _shortened(place: str) -> str:
+    """A route may queue work for itself without end, and each round adds to the name."""
+    return place if len(place) <= MAX_PLACE_LENGTH else f".{sha256(place.encode()).hexdigest()}"

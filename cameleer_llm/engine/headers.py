@@ -28,6 +28,9 @@ class Headers(MutableMapping[str, Any]):
     def __delitem__(self, name: str) -> None:
         del self._entries[name.lower()]
 
+    def __contains__(self, name: object) -> bool:
+        return str(name).lower() in self._entries
+
     def __iter__(self) -> Iterator[str]:
         return (entry[0] for entry in self._entries.values())
 

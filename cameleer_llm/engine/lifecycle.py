@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
+from contextvars import Context
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any, TypeVar
@@ -74,6 +75,7 @@ class Engine:
         self._shared: dict[object, Any] = {}
         self._sources: list[Callable[[], Coroutine[Any, Any, None]]] = []
         self._source_tasks: list[asyncio.Task[None]] = []
+        self._sources_run = False
         self._flushes: list[Callable[[], object]] = []
         self._start_hooks: list[Hook] = []
         self._stop_hooks = AsyncExitStack()
@@ -95,8 +97,11 @@ class Engine:
         return found
 
     def add_source(self, loop: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Runs a loop that brings in messages, from the start until shutdown begins."""
-        self._sources.append(loop)
+        """Runs a loop that brings in messages, from the start, or from now, until shutdown begins."""
+        if not self._sources_run:
+            self._sources.append(loop)
+        else:  # Apart from the trace and the request of the message that led to it.
+            self._source_tasks.append(asyncio.create_task(_watched(loop()), context=Context()))
 
     def on_start(self, hook: Hook) -> None:
         self._start_hooks.append(hook)
@@ -136,11 +141,9 @@ class Engine:
             await self.run(process, exchange)
         except Exception as error:
             expected = isinstance(error, RouteError | ModelError | ConfigError | OSError | StoreError)
-            message = "Exchange %s failed in route %s: %s"
-            route_id = exchange.unit.blame(error, exchange.route_id)
-            step = exchange.unit.blame_step(error)
+            _, route_id, step = exchange.blame(error)
             log.error(
-                message,
+                "Exchange %s failed in route %s: %s",
                 exchange.id,
                 route_id,
                 logged(error),
@@ -171,12 +174,14 @@ class Engine:
         self._settings = self.properties.settings(MainSettings)
         if not self.starts_sources:
             return
+        self._sources_run = True
         self._source_tasks = [asyncio.create_task(_watched(loop())) for loop in self._sources]
         if (seconds := self._settings.duration_max_seconds) and not self.report_message:
             asyncio.get_running_loop().call_later(seconds, self.stop_sources)
 
     def stop_sources(self) -> None:
         self.finished.set()
+        self._sources_run = False
         for task in self._source_tasks:
             task.cancel()
 

@@ -10,7 +10,7 @@ from cameleer_llm.core.options import Options
 from cameleer_llm.engine import beans, steps  # noqa: F401 (importing the steps registers them)
 from cameleer_llm.engine.compiler import Compiler
 from cameleer_llm.engine.dsl import rest_dsl
-from cameleer_llm.engine.dsl.files import read_yaml
+from cameleer_llm.engine.dsl.files import read_yaml, route_files
 from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.dsl.problems import Place
 from cameleer_llm.engine.routes import CLAUSES, RouteOptions, Scope, compile_route
@@ -34,11 +34,14 @@ class Loader:
         self._files: dict[Path, Scope] = defaultdict(Scope)
         self._configurations: list[tuple[str, Scope]] = []
 
-    def load(self, files: Iterable[Path]) -> None:
+    def load(self, paths: Iterable[Path], profile: str | None) -> None:
+        files, properties = route_files(paths), self._compiler.engine.properties
+        folders = dict.fromkeys([*(file.parent for file in files), Path()])
+        properties.read(list(folders), profile, self._problems)
         for file in files:
             with self._problems.at(Place(file, 1)):
                 items = Node(read_yaml(file), Place(file, 1))
-                for item in self._compiler.engine.properties.fill(items, self._problems).items:
+                for item in properties.fill(items, self._problems).items:
                     with self._problems.at(item.place):
                         self._collect(item.only_entry())
         for rest in self._rests:

@@ -11,11 +11,11 @@ from msgspec import Meta
 
 from cameleer_llm.core.logs import logged, logged_traceback
 from cameleer_llm.core.options import Duration, Options
-from cameleer_llm.engine.compiler import Compiler, Expression
+from cameleer_llm.engine.compiler import Compiler
 from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.dsl.problems import Place
 from cameleer_llm.engine.errors import Kind, causes, distance
-from cameleer_llm.engine.exchange import Exchange, Processor
+from cameleer_llm.engine.exchange import Exchange, Expression, Processor
 from cameleer_llm.engine.settings import LOG_LEVELS, LogLevel
 
 log = logging.getLogger("cameleer")
@@ -165,7 +165,7 @@ async def _waited_to_retry(clause: Clause, exchange: Exchange, error: Exception,
     policy = clause.policy
     has_tries_left = policy.maximum_redeliveries < 0 or tries <= policy.maximum_redeliveries
     retry = not policy.disable_redelivery and await _holds(clause.retry_while, exchange, has_tries_left)
-    where = tries, exchange.id, exchange.unit.blame(error, exchange.route_id), logged(error)
+    where = tries, exchange.id, exchange.blame(error).route_id, logged(error)
     if policy.log_retry_attempted and (retry or tries > 1):
         log.log(
             LOG_LEVELS[policy.retry_attempted_log_level],

@@ -7,15 +7,23 @@ from contextlib import AsyncExitStack
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from importlib.metadata import entry_points
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from cameleer_llm.core.errors import ConfigError, suggest
-from cameleer_llm.engine.endpoints import Component, Endpoint, Poller, Target
+from cameleer_llm.engine.endpoints import Component, Endpoint, Target
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Engine, Route
 
 ENTRY_POINT_GROUP = "cameleer_llm.components"
 MAX_DYNAMIC_ENDPOINTS = 1000
+
+Role = Literal["producer", "poller"]
+
+
+class Built(NamedTuple):
+    endpoint: Endpoint
+    call: Any
+    """Its producer or its poller."""
 
 
 class Endpoints:
@@ -25,9 +33,10 @@ class Endpoints:
         self.engine = engine
         self._built_in = built_in
         self._mocks = mocks
-        self._static: dict[object, tuple[Endpoint, Any]] = {}
-        self._dynamic: dict[object, tuple[Endpoint, Any]] = {}
-        self._users: Counter[object] = Counter()
+        self._static: dict[object, Built] = {}
+        self._dynamic: dict[object, Built] = {}
+        self._users: Counter[Endpoint] = Counter()
+        """The calls whose exchanges have not ended, for each dynamic endpoint that has something to stop."""
         engine.on_stop(self._stop)
 
     @cached_property
@@ -42,46 +51,44 @@ class Endpoints:
         component: Component = pkgutil.resolve_name(name)
         return component
 
-    def producer(self, target: Target) -> tuple[Endpoint, Processor]:
+    def build(self, role: Role, target: Target) -> Built:
         """For a URI that is known at load."""
-        return self._find("producer", target, self._static)[1]
+        return self._find(role, target, self._static)
+
+    def producer(self, target: Target) -> tuple[Endpoint, Processor]:
+        return self.build("producer", target)
 
     def consumer(self, target: Target, route: Route) -> Endpoint:
         endpoint = Endpoint(*target, self)
         self._builder("consumer", target.uri.scheme)(endpoint, route)
-        self._static[endpoint] = endpoint, None
+        self._static[endpoint] = Built(endpoint, None)
         return endpoint
 
-    def poller(self, target: Target) -> tuple[Endpoint, Poller]:
-        return self._find("poller", target, self._static)[1]
-
-    async def open(self, role: Literal["producer", "poller"], target: Target, exchange: Exchange) -> Any:
+    async def open(self, role: Role, target: Target, exchange: Exchange) -> Any:
         """For a URI that is known only now. The endpoint stays open at least until the exchange ends."""
-        key, (endpoint, call) = self._find(role, target, self._dynamic)
-        if endpoint.stop_hooks:
-            self._users[key] += 1
-            exchange.unit.root.at_end(partial(self._release, key))
+        endpoint, call = self._find(role, target, self._dynamic)
+        if endpoint.stop_hooks and endpoint.is_dynamic:
+            self._users[endpoint] += 1
+            exchange.unit.root.at_end(partial(self._release, endpoint))
         if len(self._dynamic) > MAX_DYNAMIC_ENDPOINTS:
-            await self._evict_oldest(but=key)
+            await self._evict_oldest(but=endpoint)
         if not endpoint.started:
             endpoint.check()
             await endpoint.start()
         return call
 
-    def _find(
-        self, role: str, target: Target, home: dict[object, tuple[Endpoint, Any]]
-    ) -> tuple[object, tuple[Endpoint, Any]]:
+    def _find(self, role: Role, target: Target, home: dict[object, Built]) -> Built:
         uri = target.uri
         key: object = role, uri.scheme, uri.path, frozenset(uri.options.items()), target.data
         found = self._static.get(key) or home.get(key)
-        if found and found[0].reads_files and found[0].folder != target.folder:
+        if found and found.endpoint.reads_files and found.endpoint.folder != target.folder:
             key = key, target.folder  # The same relative path names another file here.
             found = self._static.get(key) or home.get(key)
         if not found:
             endpoint = Endpoint(*target, self, is_dynamic=home is self._dynamic)
             build = self._producer if role == "producer" else self._builder(role, uri.scheme)
-            found = home[key] = endpoint, build(endpoint)
-        return key, found
+            found = home[key] = Built(endpoint, build(endpoint))
+        return found
 
     def _builder(self, role: str, scheme: str) -> Callable[..., Any]:
         builder: Callable[..., Any] | None = getattr(self.component(scheme), role)
@@ -114,15 +121,17 @@ class Endpoints:
 
         return send
 
-    async def _release(self, key: object, _failure: BaseException | None) -> None:
-        self._users[key] -= 1
-        if not self._users[key]:
-            del self._users[key]
+    async def _release(self, endpoint: Endpoint, _failure: BaseException | None) -> None:
+        self._users[endpoint] -= 1
+        if not self._users[endpoint]:
+            del self._users[endpoint]
 
-    async def _evict_oldest(self, but: object) -> None:
-        idle = (key for key in self._dynamic if key not in self._users and key != but)
-        if oldest := next(idle, None):
-            await self._dynamic.pop(oldest)[0].stop()
+    async def _evict_oldest(self, but: Endpoint) -> None:
+        for key, (endpoint, _) in self._dynamic.items():
+            if endpoint is not but and endpoint not in self._users:
+                del self._dynamic[key]
+                await endpoint.stop()
+                break
 
     async def _stop(self) -> None:
         async with AsyncExitStack() as stack:

@@ -119,7 +119,6 @@ def _processor(route_id: str, steps: Node, own: Scope, wider: list[Scope], compi
         try:
             await pipeline(exchange)
         except Exception as error:
-            exchange.unit.blame(error, route_id)
             if handler.enabled:
                 exchange.exhausted = error
             raise

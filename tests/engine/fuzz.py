@@ -12,10 +12,10 @@ from pathlib import Path
 
 from cameleer_llm import ConfigError, Runtime
 from cameleer_llm.core.uri import parse_uri
-from cameleer_llm.engine.dynamic import UriTemplate
 from cameleer_llm.engine.languages.functions import FUNCTIONS
 from cameleer_llm.engine.languages.operators import OPERATORS
 from cameleer_llm.engine.languages.simple import Simple
+from cameleer_llm.engine.steps.dynamic import UriTemplate
 
 ENGINE = Runtime(store="memory:", properties={"a": "{{b}}", "b": "1", "loop": "{{loop}}"}).engine
 WORDS = "body header headers variable exception date now file name properties env jq jsonpath iif not filter"

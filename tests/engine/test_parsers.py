@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from cameleer_llm.core.uri import parse_uri
 from cameleer_llm.engine import Exchange
-from cameleer_llm.engine.dynamic import UriTemplate
 from cameleer_llm.engine.errors import RouteError
+from cameleer_llm.engine.steps.dynamic import UriTemplate
 from tests.engine.fuzz import PARSERS, check, parser
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)

@@ -4,9 +4,6 @@ from collections.abc import Iterable
 from json import detect_encoding
 from pathlib import Path
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import YAMLError
-
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.dsl.problems import Place, Problem
@@ -63,6 +60,9 @@ def read_resource(name: str, folder: Path) -> str:
 
 def read_yaml(file: Path) -> list[Node]:
     """The top-level items of every document in the file."""
+    from ruamel.yaml import YAML, events  # A gateway with no routes starts sooner without it.
+    from ruamel.yaml.error import YAMLError
+
     documents = Node([], Place(file, 1))
     open_nodes: list[tuple[Node, str | None]] = [(documents, None)]
     anchors: dict[str | None, Node] = {}

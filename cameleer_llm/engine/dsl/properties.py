@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-import javaproperties
-
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.options import declared, plain_name, read_options
 from cameleer_llm.engine.dsl.files import read_text
@@ -54,6 +52,8 @@ class Properties:
                 self._check_setting(key)
 
     def _read_file(self, file: Path) -> None:
+        import javaproperties  # It brings in xml and urllib, and most servers have no such file.
+
         line = 1
         try:
             for element in javaproperties.parse(read_text(file)):

@@ -7,7 +7,7 @@ key comes free and the caller's retry does the job.
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from cameleer_llm.engine.exchange import Unit
+from cameleer_llm.engine.unit import Unit
 from cameleer_llm.store import Store, Transaction, keys, sagas
 from cameleer_llm.store.leases import Lease
 from cameleer_llm.store.sagas import OutsideKey

@@ -11,9 +11,10 @@ from cameleer_llm.core.options import Options
 from cameleer_llm.engine.errors import refusal
 from cameleer_llm.engine.exchange import Exchange
 from cameleer_llm.engine.languages import queries
+from cameleer_llm.engine.languages.functions import FUNCTIONS
 from cameleer_llm.engine.languages.scanning import FUNCTION_START, Compute, constant
 from cameleer_llm.engine.languages.simple import Simple
-from cameleer_llm.engine.values import from_json, to_json, to_text, type_named, unescape
+from cameleer_llm.engine.values import to_json, to_text, type_named, unescape
 
 UNSUPPORTED = (
     "csimple", "datasonnet", "groovy", "hl7terser", "java", "joor", "js", "language", "method", "mvel",
@@ -25,9 +26,12 @@ class Compiled(NamedTuple):
     compute: Compute
     over_stream: Callable[[AsyncIterator[str]], AsyncIterator[str]] | None = None
     """Gives `split` the parts of a streamed body as they arrive."""
-    parses_body: bool = False
     parts: Compute | None = None
     """Gives `split` its parts, where the value alone would not tell one part from several."""
+
+    def then(self, convert: Callable[[Any], Any]) -> "Compiled":
+        compute = self.compute
+        return self._replace(compute=lambda exchange: convert(compute(exchange)))
 
 
 class LanguageOptions(Options, frozen=True):
@@ -66,10 +70,10 @@ def simple(options: SimpleOptions, parser: Simple, is_predicate: bool) -> Compil
     if is_predicate or (options.result_type and type_named(options.result_type) is bool):
         return Compiled(parser.predicate(options.expression))
     compute = parser.expression(options.expression)
-    if options.pretty:
-        return Compiled(lambda exchange: to_text(to_json(from_json(compute(exchange)), pretty=True)))
-    if options.trim_result:
-        return Compiled(lambda exchange: to_text(compute(exchange)).strip())
+    if options.pretty or options.trim_result:
+        return Compiled(compute).then(
+            FUNCTIONS["pretty"] if options.pretty else lambda value: to_text(value).strip()
+        )
     return Compiled(compute, (lambda chunks: chunks) if options.expression == "${body}" else None)
 
 
@@ -92,6 +96,7 @@ def _named(kind: str) -> Callable[[LanguageOptions, Simple, bool], Compiled]:
 
 
 def _subject(options: SourceOptions, parser: Simple) -> Compute:
+    parser.parses_body = options.source == "body"
     source = re.sub(r"^property:", "exchangeProperty:", options.source)
     return parser.template(
         f"${{{source}}}" if ":" in source or source == "body" else f"${{variable:{source}}}"
@@ -114,7 +119,7 @@ def jsonpath(options: JsonPathOptions, parser: Simple, is_predicate: bool) -> Co
             return [*map(_as_json_text, result)] if isinstance(result, list) else _as_json_text(result)
         return result
 
-    return Compiled(compute, parses_body=True)
+    return Compiled(compute)
 
 
 def _as_json_text(value: Any, *, pretty: bool = False) -> Any:
@@ -134,7 +139,7 @@ def jq(options: SourceOptions, parser: Simple, is_predicate: bool) -> Compiled:
         results = query.parts(subject(exchange), exchange)
         return [_as_json_text(each, pretty=True) for each in results] if wants_text else results
 
-    return Compiled(compute, parses_body=True, parts=parts)
+    return Compiled(compute, parts=parts)
 
 
 def _separator(token: str, *, is_regex: bool) -> re.Pattern[str]:
@@ -201,18 +206,22 @@ def tokenize(options: TokenizeOptions, parser: Simple, is_predicate: bool) -> Co
             yield pending
 
     needs_whole = is_computed or options.regex or options.end_token or options.group > 1 or options.skip_first
-    return Compiled(
-        compute, None if needs_whole or options.source != "body" else over_stream, parses_body=True
-    )
+    return Compiled(compute, None if needs_whole or options.source != "body" else over_stream)
 
 
-LANGUAGES: dict[str, tuple[type[LanguageOptions], Callable[[Any, Simple, bool], Compiled]]] = {
-    "simple": (SimpleOptions, simple),
-    "constant": (LanguageOptions, constant_text),
-    "header": (LanguageOptions, _named("header")),
-    "exchangeProperty": (LanguageOptions, _named("exchangeProperty")),
-    "variable": (LanguageOptions, _named("variable")),
-    "tokenize": (TokenizeOptions, tokenize),
-    "jsonpath": (JsonPathOptions, jsonpath),
-    "jq": (SourceOptions, jq),
+class Language(NamedTuple):
+    options: type[LanguageOptions]
+    build: Callable[[Any, Simple, bool], Compiled]
+    """Its last argument says whether a predicate is wanted."""
+
+
+LANGUAGES = {
+    "simple": Language(SimpleOptions, simple),
+    "constant": Language(LanguageOptions, constant_text),
+    "header": Language(LanguageOptions, _named("header")),
+    "exchangeProperty": Language(LanguageOptions, _named("exchangeProperty")),
+    "variable": Language(LanguageOptions, _named("variable")),
+    "tokenize": Language(TokenizeOptions, tokenize),
+    "jsonpath": Language(JsonPathOptions, jsonpath),
+    "jq": Language(SourceOptions, jq),
 }

@@ -204,6 +204,7 @@ class Braces:
         source = re.match(r"((?:header|exchangeProperty|variable):[^,]+),", text)
         subject = self.function(source[1] if source else "body")
         text = text[source.end() :] if source else text
+        self._simple.parses_body |= not source
         if language == "jq":
             program = queries.jq_query(text)
             return lambda exchange: program.value(subject(exchange), exchange)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from cameleer_llm.core.errors import ConfigError, suggest
-from cameleer_llm.engine.errors import RouteError
-from cameleer_llm.engine.exchange import Exchange
+from cameleer_llm.engine.errors import DATA_FAULTS, RouteError, data_fault
+from cameleer_llm.engine.exchange import Exchange, Expression
 from cameleer_llm.engine.languages import templates
 from cameleer_llm.engine.languages.braces import NAMED, Braces, with_body
 from cameleer_llm.engine.languages.operators import LOGICAL, OPERAND_CHECKS, OPERATOR, OPERATORS, is_test
@@ -22,7 +22,7 @@ from cameleer_llm.engine.languages.scanning import (
     unquoted,
 )
 from cameleer_llm.engine.lifecycle import Engine
-from cameleer_llm.engine.values import as_number, is_true, to_number, unescape
+from cameleer_llm.engine.values import as_number, crunch, is_true, to_number, unescape
 
 MAX_DEPTH = 32
 
@@ -39,8 +39,26 @@ class Simple:
     def __init__(self, engine: Engine, join: Callable[[Parts], Compute] = templates.join) -> None:
         self.reads_body = False
         """Whether a streamed body has to be joined before what was parsed can run."""
+        self.parses_body = False
+        """Whether it works through all of the body, so that a large one is better done in a thread."""
         self.braces, self._join = Braces(self, engine), join
         self._depth = 0
+
+    def evaluator(self, compute: Compute) -> Expression:
+        """What a step calls, once all that `compute` is made of has been parsed here."""
+        reads_body, parses_body = self.reads_body, self.parses_body
+
+        async def evaluate(exchange: Exchange) -> Any:
+            if reads_body:
+                await exchange.read_body()
+            try:
+                if parses_body:
+                    return await crunch(lambda _: compute(exchange), exchange.body)
+                return compute(exchange)
+            except DATA_FAULTS as error:
+                raise data_fault(error) from error
+
+        return evaluate
 
     def expression(self, text: str) -> Compute:
         return self._after_init_block(text, lambda rest: self._join(self.parts(rest)))

@@ -1,14 +1,11 @@
 """What several kinds of step share."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
-from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Options
 from cameleer_llm.engine import beans
-from cameleer_llm.engine.compiler import Compiler, nothing
+from cameleer_llm.engine.compiler import Compiler
 from cameleer_llm.engine.dsl.nodes import Node
-from cameleer_llm.engine.endpoints import Target
-from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.strategies import PythonStrategy, Strategy
 from cameleer_llm.engine.variables import get_variable, set_variable
@@ -18,8 +15,6 @@ YIELD_EVERY = 100
 
 VariableSend = Annotated[str | None, "A variable to use as the body."]
 VariableReceive = Annotated[str | None, "A variable that takes the result; the message stays as it is."]
-AllowOptions = Annotated[bool, "A URI that comes whole from the message may have options."]
-IgnoreInvalid = Annotated[bool, "Skip an endpoint that cannot be built."]
 
 
 class VariableOptions(Options, frozen=True):
@@ -59,26 +54,3 @@ def with_variables(call: Processor, options: VariableOptions, compiler: Compiler
             exchange.take_message(before)
 
     return run
-
-
-async def open_endpoint(
-    role: Literal["producer", "poller"],
-    target: Target,
-    exchange: Exchange,
-    compiler: Compiler,
-    *,
-    or_skip: bool,
-) -> Any:
-    """What to call for a URI that a message has led to; None if it is invalid and may be skipped."""
-    try:
-        return await compiler.endpoints.open(role, target, exchange)
-    except ConfigError as error:
-        if or_skip:
-            return None
-        raise RouteError("NoSuchEndpointException", str(error)) from error
-
-
-async def open_producer(
-    target: Target, exchange: Exchange, compiler: Compiler, *, or_skip: bool
-) -> Processor:
-    return await open_endpoint("producer", target, exchange, compiler, or_skip=or_skip) or nothing

@@ -3,24 +3,21 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Iterable
+from functools import partial
 from typing import Annotated, Any
 
 from msgspec import Meta
 
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.options import Duration, Options
-from cameleer_llm.engine.compiler import EXPRESSION, Compiler, nothing, step
+from cameleer_llm.engine.compiler import EXPRESSION, Compiler, step
 from cameleer_llm.engine.dsl.nodes import Node
-from cameleer_llm.engine.endpoints import Target
-from cameleer_llm.engine.exchange import Exchange, Processor, TextStream, Unit
-from cameleer_llm.engine.steps.common import (
-    YIELD_EVERY,
-    AllowOptions,
-    IgnoreInvalid,
-    open_producer,
-    strategy_of,
-)
+from cameleer_llm.engine.exchange import Exchange, Processor, TextStream
+from cameleer_llm.engine.languages.simple import Simple
+from cameleer_llm.engine.steps.common import YIELD_EVERY, strategy_of
+from cameleer_llm.engine.steps.dynamic import AllowOptions, DynamicEndpoints, IgnoreInvalid
 from cameleer_llm.engine.strategies import Strategy, UseLatest, UseOriginal
+from cameleer_llm.engine.unit import Unit
 from cameleer_llm.engine.values import to_list, unescape
 
 MAX_FINISHED_EARLY = 10_000
@@ -167,30 +164,26 @@ async def _copies(exchange: Exchange, targets: list[Processor]) -> AsyncIterator
 @step("multicast", FanOutOptions, "steps")
 def multicast(node: Node, options: FanOutOptions, compiler: Compiler) -> Processor:
     """Gives each of its steps a copy. The result is the last one's."""
-    steps, strategy = compiler.steps(node.require("steps")), _strategy(node, options, compiler, UseLatest())
+    strategy, steps = _strategy(node, options, compiler, UseLatest()), compiler.steps(node.require("steps"))
     return lambda exchange: FanOut(exchange, options, strategy).run(_copies(exchange, steps))
-
-
-def _sender(target: Target, compiler: Compiler, *, or_skip: bool) -> Processor:
-    async def send(exchange: Exchange) -> None:
-        await (await open_producer(target, exchange, compiler, or_skip=or_skip))(exchange)
-
-    return compiler.guard(send)
 
 
 @step("recipientList", RecipientOptions, *EXPRESSION)
 def recipient_list(node: Node, options: RecipientOptions, compiler: Compiler) -> Processor:
     """As `multicast`, to the endpoints that the expression lists."""
     delimiter = None if options.delimiter == "false" else unescape(options.delimiter)
-    skips = options.ignore_invalid_endpoints
-    targets = compiler.targets(node, allow_options=options.allow_options, delimiter=delimiter, lenient=skips)
+    allows, skips = options.allow_options, options.ignore_invalid_endpoints
+    endpoints = DynamicEndpoints(
+        node, compiler, allow_options=allows, skips_invalid=skips, delimiter=delimiter
+    )
     strategy = _strategy(node, options, compiler, UseLatest())
 
     async def run(exchange: Exchange) -> None:
-        senders = []
-        for target in await targets(exchange):
-            if not skips or await open_producer(target, exchange, compiler, or_skip=True) is not nothing:
-                senders.append(_sender(target, compiler, or_skip=False))
+        senders = [
+            compiler.guard(partial(endpoints.send_to, target))
+            for target in await endpoints.targets(exchange)
+            if not skips or await endpoints.open(target, exchange)
+        ]
         await FanOut(exchange, options, strategy).run(_copies(exchange, senders))
 
     return run
@@ -199,13 +192,16 @@ def recipient_list(node: Node, options: RecipientOptions, compiler: Compiler) ->
 @step("routingSlip", SlipOptions, *EXPRESSION)
 def routing_slip(node: Node, options: SlipOptions, compiler: Compiler) -> Processor:
     """Passes the message through the endpoints that the expression lists, one after another."""
-    skips, delimiter = options.ignore_invalid_endpoints, unescape(options.uri_delimiter)
-    targets = compiler.targets(node, allow_options=options.allow_options, delimiter=delimiter, lenient=skips)
+    allows, skips = options.allow_options, options.ignore_invalid_endpoints
+    delimiter = unescape(options.uri_delimiter)
+    endpoints = DynamicEndpoints(
+        node, compiler, allow_options=allows, skips_invalid=skips, delimiter=delimiter
+    )
 
     async def run(exchange: Exchange) -> None:
-        for target in await targets(exchange):
+        for target in await endpoints.targets(exchange):
             exchange.properties["CamelSlipEndpoint"] = target.uri.address
-            await _sender(target, compiler, or_skip=skips)(exchange)
+            await compiler.guard(partial(endpoints.send_to, target))(exchange)
             if exchange.stopped:
                 return
 
@@ -219,9 +215,10 @@ def split(node: Node, options: SplitOptions, compiler: Compiler) -> Processor:
     A part has the properties CamelSplitIndex, CamelSplitSize and CamelSplitComplete. With `${body}` or a
     plain `tokenize`, a streamed body is split as it arrives; its parts then have only the index.
     """
-    value, compiled = compiler.compile(node, as_parts="delimiter" not in node)
-    steps, delimiter = compiler.pipeline(node.require("steps")), unescape(options.delimiter)
-    strategy = _strategy(node, options, compiler, UseOriginal())
+    parser, delimiter = Simple(compiler.engine), unescape(options.delimiter)
+    compiled = compiler.compile(node, parser, as_parts="delimiter" not in node)
+    value, strategy = parser.evaluator(compiled.compute), _strategy(node, options, compiler, UseOriginal())
+    steps = compiler.pipeline(node.require("steps"))
 
     def part(exchange: Exchange, body: Any, **properties: Any) -> Branch:
         branch = exchange.branch()
@@ -253,9 +250,9 @@ def split(node: Node, options: SplitOptions, compiler: Compiler) -> Processor:
 
     def run(exchange: Exchange) -> Awaitable[None]:
         if compiled.over_stream and isinstance(exchange.body, TextStream):
-            return FanOut(exchange, options, strategy).run(
-                arriving(exchange, compiled.over_stream(exchange.body))
-            )
-        return FanOut(exchange, options, strategy).run(listed(exchange))
+            branches = arriving(exchange, compiled.over_stream(aiter(exchange.body)))
+        else:
+            branches = listed(exchange)
+        return FanOut(exchange, options, strategy).run(branches)
 
     return run

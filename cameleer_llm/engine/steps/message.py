@@ -14,7 +14,6 @@ from cameleer_llm.engine.errors import RouteError, refusal
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.languages import templates
 from cameleer_llm.engine.languages.scanning import Compute, Parts, mask
-from cameleer_llm.engine.languages.simple import Simple
 from cameleer_llm.engine.settings import LOG_LEVELS, LogLevel
 from cameleer_llm.engine.values import check_charset, converter, crunch, name_matcher, to_text, type_named
 from cameleer_llm.engine.variables import check_scope, get_variable, locate, set_variable
@@ -63,7 +62,7 @@ class CallOptions(Options, frozen=True):
 @step("setBody", Options, *EXPRESSION)
 def set_body(node: Node, options: Options, compiler: Compiler) -> Processor:
     """Replaces the body."""
-    value, _ = compiler.compile(node, parser=Simple(compiler.engine, templates.join_stored))
+    value = compiler.expression(node, templates.join_stored)
 
     async def run(exchange: Exchange) -> None:
         exchange.body = await value(exchange)
@@ -78,8 +77,7 @@ def _setter(
     write: Callable[[Exchange, str, Any], None],
     join: Callable[[Parts], Compute] = templates.join_stored,
 ) -> Processor:
-    value, _ = compiler.compile(node, parser=Simple(compiler.engine, join))
-    computed_name = compiler.template(node["name"])
+    value, computed_name = compiler.expression(node, join), compiler.template(node["name"])
 
     async def run(exchange: Exchange) -> None:
         write(exchange, name, await value(exchange))

@@ -11,7 +11,8 @@ from cameleer_llm.core.options import Duration, Options, parse_duration
 from cameleer_llm.engine.compiler import EXPRESSION, Compiler, step
 from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.errors import RouteError
-from cameleer_llm.engine.exchange import Exchange, Processor, Unit
+from cameleer_llm.engine.exchange import Exchange, Processor
+from cameleer_llm.engine.unit import Unit
 from cameleer_llm.engine.values import to_duration, to_int, to_text
 
 log = logging.getLogger("cameleer")

@@ -9,28 +9,22 @@ from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.endpoints import Poller
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.steps.common import (
-    AllowOptions,
-    IgnoreInvalid,
     VariableOptions,
     VariableSend,
-    open_endpoint,
-    open_producer,
     strategy_of,
     with_variables,
 )
+from cameleer_llm.engine.steps.dynamic import AllowOptions, DynamicEndpoints, IgnoreInvalid
 from cameleer_llm.engine.strategies import Strategy, UseLatest
 
 MAX_PENDING_TAPS = 1000
 
-
 Pattern = Annotated[Literal["InOnly", "InOut"] | None, "Whether to wait for a seda: queue's reply."]
+CacheSize = Annotated[int, "Accepted. The runtime keeps 1,000 dynamic endpoints in all."]
 
 
 class ToOptions(VariableOptions, frozen=True):
     pattern: Pattern = None
-
-
-CacheSize = Annotated[int, "Accepted. The runtime keeps 1,000 dynamic endpoints in all."]
 
 
 class DynamicOptions(VariableOptions, frozen=True):
@@ -77,16 +71,8 @@ def _with_pattern(call: Processor, pattern: str | None) -> Processor:
 
 
 def _dynamic_call(node: Node, options: DynamicOptions | TapOptions, compiler: Compiler) -> Processor:
-    targets = compiler.targets(
-        node, allow_options=options.allow_options, lenient=options.ignore_invalid_endpoint
-    )
-
-    async def call(exchange: Exchange) -> None:
-        (target,) = await targets(exchange)
-        producer = await open_producer(target, exchange, compiler, or_skip=options.ignore_invalid_endpoint)
-        await producer(exchange)
-
-    return call
+    allows, skips = options.allow_options, options.ignore_invalid_endpoint
+    return DynamicEndpoints(node, compiler, allow_options=allows, skips_invalid=skips).send
 
 
 @step("to", ToOptions, *URI, shorthand="uri")
@@ -153,17 +139,15 @@ def enrich(node: Node, options: EnrichOptions, compiler: Compiler) -> Processor:
 @step("pollEnrich", PollOptions, *URI, *EXPRESSION, shorthand="uri")
 def poll_enrich(node: Node, options: PollOptions, compiler: Compiler) -> Processor:
     """Takes one message from file: or seda:. If none comes, the body is null. `poll` waits 20 s."""
-    targets = compiler.targets(
-        node, allow_options=options.allow_options, lenient=options.ignore_invalid_endpoint, polled=True
-    )
+    allows, skips = options.allow_options, options.ignore_invalid_endpoint
+    endpoints = DynamicEndpoints(node, compiler, allow_options=allows, skips_invalid=skips, role="poller")
     strategy = strategy_of(node, compiler, UseLatest())
     written = "20s" if node.name == "poll" and "timeout" not in node else options.timeout
     timeout = None if written.startswith("-") else parse_duration(written)
 
     async def run(exchange: Exchange) -> None:
-        (target,) = await targets(exchange)
-        skips = options.ignore_invalid_endpoint
-        poll: Poller | None = await open_endpoint("poller", target, exchange, compiler, or_skip=skips)
+        (target,) = await endpoints.targets(exchange)
+        poll: Poller | None = await endpoints.open(target, exchange)
         if poll is None:
             return
         reply = exchange.branch()

@@ -1,20 +1,26 @@
 """URIs with message data in them. Each is parsed before the data goes in, so data cannot change its shape."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.uri import EndpointUri, parse_query, parse_uri
 from cameleer_llm.engine.addresses import HTTP, climbs, fit, request_path
+from cameleer_llm.engine.compiler import Compiler
+from cameleer_llm.engine.dsl.nodes import Node
+from cameleer_llm.engine.dsl.problems import Problems
 from cameleer_llm.engine.endpoints import Target
-from cameleer_llm.engine.errors import refusal
+from cameleer_llm.engine.errors import RouteError, refusal
 from cameleer_llm.engine.exchange import Exchange
-from cameleer_llm.engine.languages.scanning import Compute, Parts
+from cameleer_llm.engine.languages import LANGUAGES
+from cameleer_llm.engine.languages.scanning import Compute, Parts, constant
+from cameleer_llm.engine.languages.simple import Simple
 from cameleer_llm.engine.values import to_list, to_text
 
-Targets = Callable[[Exchange], list[Target]]
+AllowOptions = Annotated[bool, "A URI that comes whole from the message may have options."]
+IgnoreInvalid = Annotated[bool, "Skip an endpoint that cannot be built."]
 
 # While the URI is parsed, each function is a number between two private-use characters.
 _SLOT = re.compile("\ue000(\\d+)\ue001")
@@ -92,3 +98,73 @@ class UriTemplate:
         for slot, text in zip(map(int, rest[::2]), rest[1::2], strict=True):
             filled += fit(to_text(values[slot]), filled, is_path=self._functions[slot] is request_path) + text
         return filled
+
+
+class DynamicEndpoints:
+    """The endpoints that a step works out for each message, from its `uri` or its expression.
+
+    As much of them as is written out is checked at load, unless the step skips invalid ones.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        compiler: Compiler,
+        *,
+        allow_options: bool,
+        skips_invalid: bool,
+        delimiter: str | None = None,
+        role: Literal["producer", "poller"] = "producer",
+    ) -> None:
+        self._registry, self._role, self._skips_invalid = compiler.endpoints, role, skips_invalid
+        parser, compute = Simple(compiler.engine), constant([])
+        with compiler.problems.at(node.place):
+            parts, folder = _uri_parts(node, compiler, parser), node.place.file.parent
+            compute = template = UriTemplate(parts, folder, delimiter=delimiter, allow_options=allow_options)
+            if not skips_invalid:
+                for scheme in template.schemes:
+                    self._registry.component(scheme)
+                for target in template.static:
+                    compiler.used.append((node.place, self._registry.build(role, target).endpoint))
+        self.targets: Callable[[Exchange], Awaitable[list[Target]]] = parser.evaluator(compute)
+
+    async def open(self, target: Target, exchange: Exchange) -> Any:
+        """Its producer or its poller; None if it is invalid and may be skipped."""
+        try:
+            return await self._registry.open(self._role, target, exchange)
+        except ConfigError as error:
+            if self._skips_invalid:
+                return None
+            raise RouteError("NoSuchEndpointException", str(error)) from error
+
+    async def send_to(self, target: Target, exchange: Exchange) -> None:
+        if producer := await self.open(target, exchange):
+            await producer(exchange)
+
+    async def send(self, exchange: Exchange) -> None:
+        """For a step that has no delimiter, and so one target."""
+        (target,) = await self.targets(exchange)
+        await self.send_to(target, exchange)
+
+
+def _uri_parts(node: Node, compiler: Compiler, parser: Simple) -> Parts:
+    if "uri" in node:
+        text, parameters = compiler.uri_text(node)
+        parts = parser.parts(text)
+        has_query = any("?" in part for part in parts if isinstance(part, str))
+        for position, (name, value) in enumerate(parameters.items()):
+            parts.append(f"{'&' if has_query or position else '?'}{name}=")
+            parts += [_percent(part) if isinstance(part, str) else part for part in parser.parts(value)]
+        return parts
+    language, options = compiler.language(node)
+    if Problems.UNKNOWN in options.expression:
+        raise ConfigError(options.expression)
+    if language.name == "constant":
+        return [options.expression]
+    if language.name == "simple":
+        return parser.parts(options.expression)
+    return [LANGUAGES[language.name].build(options, parser, False).compute]
+
+
+def _percent(text: str) -> str:
+    return text.replace("%", "%25").replace("&", "%26").replace("RAW", "%52AW")
