@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ruamel.yaml import YAML
-from typer.main import get_command
 
 from cameleer_llm import Runtime
 from cameleer_llm.cli import app
@@ -148,7 +147,7 @@ def run_shell(sources, has_outside_settings):
 
 
 def check_command(arguments):
-    command = get_command(app)
+    command = app
     while hasattr(command, "commands") and arguments and not arguments[0].startswith("-"):
         command, arguments = command.commands[arguments[0]], arguments[1:]
     context = command.context_class(command, **command.context_settings)

@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import IO, NamedTuple
 
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.messages import Json
@@ -34,7 +34,7 @@ class Ask(NamedTuple):
     """It is in a vendor's batch format, so it is answered in that API's own format too."""
 
 
-def numbered_lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+def numbered_lines(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
     """Without the blank ones. Of a line that is too long, only enough is kept to show that it is."""
     number, is_first = 0, True
     while line := file.readline(MAX_LINE_BYTES + 1):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import IO
 
 import msgspec
 
@@ -58,7 +58,7 @@ class Batch:
     _failures_in_a_row: int = 0
 
     @contextmanager
-    def ready(self, source: BinaryIO) -> Iterator[None]:
+    def ready(self, source: IO[bytes]) -> Iterator[None]:
         """Takes the output, and reads both files. Nothing is sent until `run`."""
         with self.results.locked(), closing(Plan()) as self._plan:
             for record in read_records(self.results.retired):

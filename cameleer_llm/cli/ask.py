@@ -6,26 +6,35 @@ import os
 import stat
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from cameleer_llm import ConfigError, Document, Image, Model, ModelError, Reply
-from cameleer_llm.cli.common import ConfigFile, fail
-from cameleer_llm.cli.output import without_controls
+from cameleer_llm.cli.options import config_option
+from cameleer_llm.cli.output import fail, without_controls
 from cameleer_llm.config import load_config
 
 
+@click.command()
+@click.argument("model", help="provider/model or an endpoint URI. Try simulator/demo.")
+@click.argument("prompt", nargs=-1, help="Piped text is added after it.")
+@click.option("--system", "-s", help="The system prompt.")
+@click.option(
+    "--attach",
+    "-a",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="An image, a PDF or a text file.",
+)
+@click.option("--usage", "-u", is_flag=True, help="Show tokens and cost on stderr.")
+@config_option
 def ask(
-    model: Annotated[str, typer.Argument(help="provider/model or an endpoint URI. Try simulator/demo.")],
-    prompt: Annotated[list[str] | None, typer.Argument(help="Piped text is added after it.")] = None,
-    system: Annotated[str | None, typer.Option("--system", "-s", help="The system prompt.")] = None,
-    attach: Annotated[
-        list[Path] | None,
-        typer.Option("--attach", "-a", exists=True, dir_okay=False, help="An image, a PDF or a text file."),
-    ] = None,
-    usage: Annotated[bool, typer.Option("--usage", "-u", help="Show tokens and cost on stderr.")] = False,
-    config: ConfigFile = None,
+    model: str,
+    prompt: tuple[str, ...],
+    system: str | None,
+    attach: tuple[Path, ...],
+    usage: bool,
+    config: Path | None,
 ) -> None:
     """Make one call, and print the answer as it arrives."""
     settings = load_config(config)
@@ -34,9 +43,9 @@ def ask(
             f"'{model}' is a name for the gateway and for batches. Here, write provider/model or an endpoint URI."
         )
     client = Model(model, config=settings)
-    written = " ".join(prompt or ())
+    written = " ".join(prompt)
     text = "\n\n".join(part for part in (written, _piped_text(written)) if part.strip())
-    content = [*([text] if text else ()), *map(_attachment, attach or ())]
+    content = [*([text] if text else ()), *map(_attachment, attach)]
     if not content:
         fail("There is no prompt. Give one as an argument, or pipe it in.")
     logging.basicConfig(format="%(message)s")
@@ -46,17 +55,17 @@ def ask(
     try:
         reply = asyncio.run(_print_answer(client, content, system))
     except BrokenPipeError:
-        raise  # Typer ends quietly when the reader has gone.
+        raise  # Click ends quietly when the reader has gone.
     except (ModelError, OSError) as error:
         fail(str(error))
     if not reply.text:
         fail(f"There is no answer: the reply ended with '{reply.finish}'.")
     if reply.finish != "stop":
-        typer.secho(f"The answer ended with '{reply.finish}'.", fg="yellow", err=True)
+        click.secho(f"The answer ended with '{reply.finish}'.", fg="yellow", err=True)
     if usage:
         tokens = f"{reply.usage.input_tokens} tokens in, {reply.usage.output_tokens} out"
         cost = "cost unknown" if reply.cost is None else f"${reply.cost:.6f}"
-        typer.secho(f"{reply.provider}/{reply.model}: {tokens}, {cost}", dim=True, err=True)
+        click.secho(f"{reply.provider}/{reply.model}: {tokens}, {cost}", dim=True, err=True)
 
 
 async def _print_answer(model: Model, content: list[str | Image | Document], system: str | None) -> Reply:
@@ -82,7 +91,14 @@ def _piped_text(prompt: str) -> str:
 
 
 def _attachment(path: Path) -> Image | Document:
-    media_type = mimetypes.guess_type(path)[0] or "text/plain"
-    if media_type.startswith("image/"):
-        return Image(path.read_bytes(), media_type)
-    return Document(path.read_bytes(), media_type, name=path.name)
+    content, media_type = path.read_bytes(), mimetypes.guess_type(path)[0] or ""
+    if media_type.startswith("image/") and media_type != "image/svg+xml":
+        return Image(content, media_type)
+    if media_type != "application/pdf" and not media_type.startswith("text/"):
+        try:  # Much that is text has no such type: .sql, .xml, .toml, a Dockerfile.
+            content.decode()
+            media_type = "text/plain"
+        except UnicodeDecodeError:
+            if not media_type:
+                fail(f"{path} is not an image, a PDF or UTF-8 text.")
+    return Document(content, media_type, name=path.name)

@@ -1,28 +1,24 @@
 import asyncio
-from typing import Annotated
 
+import click
 import msgspec
-import typer
 
 from cameleer_llm.agent.operating import moment
-from cameleer_llm.cli.common import ConfigFile, StoreUrl
 from cameleer_llm.cli.output import print_json
-from cameleer_llm.cli.storage import opened
+from cameleer_llm.cli.storage import with_store
 from cameleer_llm.store import Store
 from cameleer_llm.store.audit import page
 
 PAGE_SIZE = 200
 
 
-def audit(
-    after: Annotated[str, typer.Option(metavar="ID", help="Only the entries that follow this one.")] = "",
-    store: StoreUrl = None,
-    config: ConfigFile = None,
-) -> None:
+@click.command()
+@click.option("--after", default="", metavar="ID", help="Only the entries that follow this one.")
+@with_store
+def audit(after: str, store: Store) -> None:
     """Print every tool call and decision as JSON Lines, oldest first."""
-    with opened(store, config) as found:
-        if found.exists:
-            asyncio.run(_export(found, after))
+    if store.exists:
+        asyncio.run(_export(store, after))
 
 
 async def _export(store: Store, after: str) -> None:

@@ -1,33 +1,23 @@
-import typer
+from pathlib import Path
+from typing import Any
 
-from cameleer_llm.cli.common import (
-    ConfigFile,
-    Paths,
-    Profile,
-    PropertyList,
-    fail,
-    parse_properties,
-    route_paths,
-)
+import click
+
+from cameleer_llm.cli.options import paths_argument, runtime_options
+from cameleer_llm.cli.output import fail
+from cameleer_llm.runtime import Runtime
+from cameleer_llm.server.gateway.catalog import Catalog
 
 
-def check(
-    paths: Paths = None, config: ConfigFile = None, profile: Profile = None, properties: PropertyList = None
-) -> None:
+@click.command()
+@paths_argument
+@runtime_options
+def check(paths: list[Path], **settings: Any) -> None:
     """Find the mistakes in route files, without running them."""
-    from cameleer_llm.runtime import Runtime
-    from cameleer_llm.server.gateway.catalog import Catalog
-
-    runtime = Runtime(
-        *route_paths(paths),
-        config=config,
-        store="memory:",
-        profile=profile,
-        properties=parse_properties(properties),
-    )
+    runtime = Runtime(*paths, store="memory:", **settings)
     runtime.load()
     models = Catalog(runtime).named
     if not runtime.engine.routes and not models:
         fail("There are no routes to check. Name a route file or a folder.")
     also = f" and {len(models)} model(s)" if models else ""
-    typer.secho(f"{len(runtime.engine.routes)} route(s){also}, no mistakes found.", fg="green")
+    click.secho(f"{len(runtime.engine.routes)} route(s){also}, no mistakes found.", fg="green")

@@ -1,19 +1,18 @@
 import shlex
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from cameleer_llm.cli.common import fail
-from cameleer_llm.cli.output import as_text
+from cameleer_llm.cli.options import PATH
+from cameleer_llm.cli.output import as_text, fail
 from cameleer_llm.cli.schema import schema_text
 
 TEMPLATE = Path(__file__).with_name("template")
 
 
-def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="It is made if need be.")] = Path(),
-) -> None:
+@click.command()
+@click.argument("folder", metavar="[DIR]", type=PATH, default=".", help="It is made if need be.")
+def init(folder: Path) -> None:
     """Start a project that runs with no key. Files that exist are left as they are."""
     kept = []
     for name, content in project_files().items():
@@ -23,20 +22,20 @@ def init(
             if not file.exists():
                 with file.open("xb") as new:
                     new.write(content)
-                typer.echo(f"  made  {as_text(str(file))}")
+                click.echo(f"  made  {as_text(str(file))}")
             elif file.read_bytes() != content:
                 kept.append(name)
-                typer.secho(f"  kept  {as_text(str(file))}", fg="yellow")
+                click.secho(f"  kept  {as_text(str(file))}", fg="yellow")
         except OSError as error:
             fail(f"{error.filename or file} cannot be made: {error.strerror}.")
     if kept:
-        typer.echo(f"\nThe new files may need lines that your {', '.join(kept)} lack.", nl=False)
-        typer.echo(" To compare, run this in an empty folder.")
+        click.echo(f"\nThe new files may need lines that your {', '.join(kept)} lack.", nl=False)
+        click.echo(" To compare, run this in an empty folder.")
     enter = "" if folder == Path() else f"cd {as_text(shlex.quote(str(folder)))} && "
-    typer.echo(f"\nStart it with\n\n  {enter}cameleer run\n\nand, in another terminal, try\n")
-    typer.echo("  curl -d 'What is a camel?' http://127.0.0.1:8080/ask")
-    typer.echo("  curl -d 'Please refund order EU-4411, 899 euros' http://127.0.0.1:8080/support")
-    typer.echo("\nA simulator answers until application.properties names a real model.")
+    click.echo(f"\nStart it with\n\n  {enter}cameleer run\n\nand, in another terminal, try\n")
+    click.echo("  curl -d 'What is a camel?' http://127.0.0.1:8080/ask")
+    click.echo("  curl -d 'Please refund order EU-4411, 899 euros' http://127.0.0.1:8080/support")
+    click.echo("\nA simulator answers until application.properties names a real model.")
 
 
 def project_files() -> dict[str, bytes]:

@@ -1,85 +1,76 @@
 import asyncio
 import math
-from typing import Annotated
+from typing import Any, get_args
 
+import click
 import msgspec
-import typer
 
 from cameleer_llm.agent.operating import moment
-from cameleer_llm.cli.common import AsJson, ConfigFile, StoreUrl, fail
-from cameleer_llm.cli.output import print_json, print_table
-from cameleer_llm.cli.storage import opened, rows, transact
+from cameleer_llm.cli.options import json_option
+from cameleer_llm.cli.output import fail, print_json, print_table
+from cameleer_llm.cli.storage import rows, transact, with_store
 from cameleer_llm.core.messages import Json
-from cameleer_llm.store import access_keys
+from cameleer_llm.store import Store, access_keys
 
-app = typer.Typer(help="Make, list and revoke the keys that the server asks for.", no_args_is_help=True)
-
-Name = Annotated[str, typer.Argument(metavar="NAME")]
+keys = click.Group(help="Make, list and revoke the keys that the server asks for.")
 
 
-def _listed(given: list[str] | None) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, ",".join(given or ()).split(","))))
+def _listed(given: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, ",".join(given).split(","))))
 
 
-@app.command()
-def create(
-    name: Name,
-    tools: Annotated[
-        list[str] | None, typer.Option(metavar="TAGS", help="The tools that it reaches, such as shop,crm*.")
-    ] = None,
-    admin: Annotated[bool, typer.Option("--admin", help="It sees every run, and decides calls.")] = False,
-    models: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAMES", help="The gateway's models for it, such as fast,groq/*."),
-    ] = None,
-    budget: Annotated[
-        float | None, typer.Option(metavar="USD", min=0, help="The most that it may spend.")
-    ] = None,
-    period: Annotated[
-        access_keys.Period, typer.Option(help="When the budget starts afresh, in UTC.")
-    ] = "total",
-    rpm: Annotated[int | None, typer.Option(min=1, help="Gateway requests a minute.")] = None,
-    tpm: Annotated[int | None, typer.Option(min=1, help="Tokens a minute.")] = None,
-    concurrency: Annotated[
-        int | None, typer.Option(min=1, help="Gateway requests at once, in each server.")
-    ] = None,
-    store: StoreUrl = None,
-    config: ConfigFile = None,
-) -> None:
+@keys.command()
+@click.argument("name")
+@click.option("--tools", multiple=True, metavar="TAGS", help="The tools that it reaches, such as shop,crm*.")
+@click.option("--admin", is_flag=True, help="It sees every run, and decides calls.")
+@click.option("--models", multiple=True, metavar="NAMES", help="The gateway's models, such as fast,groq/*.")
+@click.option("--budget", type=click.FloatRange(0), metavar="USD", help="The most that it may spend.")
+@click.option(
+    "--period",
+    type=click.Choice(get_args(access_keys.Period)),
+    default="total",
+    help="When the budget starts afresh, in UTC.",
+)
+@click.option("--rpm", type=click.IntRange(1), metavar="N", help="Gateway requests a minute.")
+@click.option("--tpm", type=click.IntRange(1), metavar="N", help="Tokens a minute.")
+@click.option(
+    "--concurrency", type=click.IntRange(1), metavar="N", help="Gateway requests at once, in each server."
+)
+@with_store
+def create(name: str, tools: tuple[str, ...], models: tuple[str, ...], store: Store, **others: Any) -> None:
     """Print a new key, once. From the first one on, the server asks every caller for a key."""
     access_keys.check_name(name)
-    if budget is not None and not math.isfinite(budget):
+    grants = access_keys.Grants(tools=_listed(tools), models=_listed(models), **others)
+    if grants.budget is not None and not math.isfinite(grants.budget):
         fail("--budget is an amount in dollars.")
-    if budget is None and period != "total":
+    if grants.budget is None and grants.period != "total":
         fail("--period needs a --budget.")
-    if models and not _listed(models):
+    if models and not grants.models:
         fail("--models names no model. Leave it out to allow them all.")
-    grants = access_keys.Grants(_listed(tools), admin, _listed(models), budget, period, rpm, tpm, concurrency)
-    with opened(store, config) as found:
-        if found.is_in_memory:
-            fail("A key in a store in memory would be gone at once. Name the server's store with --store.")
-        typer.echo(asyncio.run(found.run(access_keys.create, name, grants)))
+    if store.is_in_memory:
+        fail("A key in a store in memory would be gone at once. Name the server's store with --store.")
+    click.echo(asyncio.run(store.run(access_keys.create, name, grants)))
 
 
-@app.command("list")
-def list_keys(store: StoreUrl = None, config: ConfigFile = None, as_json: AsJson = False) -> None:
+@keys.command("list")
+@json_option
+@with_store
+def list_keys(as_json: bool, store: Store) -> None:
     """List their names and grants."""
-    keys: list[Json] = [
+    found: list[Json] = [
         {
             "name": key.name,
             **msgspec.structs.asdict(key.granted),
             "created_at": moment(key.created_at),
             "revoked_at": key.revoked_at and moment(key.revoked_at),
         }
-        for key in rows(store, config, access_keys.issued)
+        for key in rows(store, access_keys.issued)
     ]
     if as_json:
-        print_json(keys)
+        print_json(found)
         return
-    for key in keys:
-        key.update(_in_words(key))
     columns = "name", "tools", "models", "limits", "admin", "created_at", "revoked_at"
-    print_table(keys, *columns, if_empty="There are no keys.")
+    print_table([key | _in_words(key) for key in found], *columns, if_empty="There are no keys.")
 
 
 def _in_words(key: Json) -> dict[str, str]:
@@ -95,8 +86,10 @@ def _in_words(key: Json) -> dict[str, str]:
     }
 
 
-@app.command()
-def revoke(name: Name, store: StoreUrl = None, config: ConfigFile = None) -> None:
+@keys.command()
+@click.argument("name")
+@with_store
+def revoke(name: str, store: Store) -> None:
     """End a key. Its name cannot be used again."""
-    transact(store, config, lambda tx: access_keys.revoke(tx, name))
-    typer.echo("Revoked. A running server refuses it within a second.")
+    transact(store, lambda tx: access_keys.revoke(tx, name))
+    click.echo("Revoked. A running server refuses it within a second.")

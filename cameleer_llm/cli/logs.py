@@ -11,24 +11,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from traceback import format_exception
-from typing import Annotated, Any, Literal
-
-import typer
+from typing import Any
 
 from cameleer_llm.cli.output import without_controls
 from cameleer_llm.core.logs import logged_traceback, request_id
 from cameleer_llm.core.tracing import current_ids
-
-LogFormat = Annotated[
-    Literal["text", "json"],
-    typer.Option(envvar="CAMELEER_LOG_FORMAT", help="json is an object on each line."),
-]
-AccessLog = Annotated[
-    bool,
-    typer.Option(
-        "--access-log", envvar="CAMELEER_ACCESS_LOG", help="Log every request, not only failed ones."
-    ),
-]
 
 MAX_MESSAGE_CHARS = 100_000
 MAX_WAITING_BYTES = 4 << 20

@@ -2,11 +2,13 @@
 
 import json
 import re
+import sys
 from collections.abc import Sequence
 from datetime import datetime
+from typing import NoReturn
 
+import click
 import msgspec
-import typer
 
 from cameleer_llm.core.messages import Json
 
@@ -28,9 +30,14 @@ def as_text(value: object) -> str:
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in value)
 
 
+def fail(message: str, code: int = 1) -> NoReturn:
+    click.secho(as_text(message), fg="red", err=True)
+    sys.exit(code)
+
+
 def print_json(value: object) -> None:
     """On one line, and in ASCII, since some terminals obey control characters that JSON lets through."""
-    typer.echo(json.dumps(msgspec.to_builtins(value)))
+    click.echo(json.dumps(msgspec.to_builtins(value)))
 
 
 def print_table(rows: Sequence[Json], *columns: str, if_empty: str) -> None:
@@ -40,7 +47,7 @@ def print_table(rows: Sequence[Json], *columns: str, if_empty: str) -> None:
     from rich.text import Text
 
     if not rows:
-        typer.echo(if_empty)
+        click.echo(if_empty)
         return
     first, *others = (name.removesuffix("_at").capitalize() for name in columns)
     table = Table(Column(first, no_wrap=True), *(Column(name, overflow="fold") for name in others), box=None)
@@ -53,4 +60,4 @@ def print_table(rows: Sequence[Json], *columns: str, if_empty: str) -> None:
 def print_entry(label: str, value: object) -> None:
     """Later lines are indented, so that a value cannot pass for another entry."""
     if text := as_text(value).replace("\n", "\n" + " " * 12):
-        typer.echo(f"{typer.style(f'{label:<11}', dim=True)} {text}")
+        click.echo(f"{click.style(f'{label:<11}', dim=True)} {text}")

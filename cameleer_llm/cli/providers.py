@@ -1,8 +1,9 @@
 import os
+from pathlib import Path
 
-import typer
+import click
 
-from cameleer_llm.cli.common import AsJson, ConfigFile
+from cameleer_llm.cli.options import config_option, json_option
 from cameleer_llm.cli.output import print_json, print_table
 from cameleer_llm.config import load_config
 from cameleer_llm.core.messages import Json
@@ -12,7 +13,10 @@ from cameleer_llm.providers.presets import Preset, Presets
 _SHOWN = {"set": "set", "missing": "-", "optional": "not needed", "cloud": "cloud sign-in"}
 
 
-def providers(config: ConfigFile = None, as_json: AsJson = False) -> None:
+@click.command()
+@config_option
+@json_option
+def providers(config: Path | None, as_json: bool) -> None:
     """List the providers, and which have a key. Nothing is sent anywhere."""
     own = load_config(config).providers
     presets = Presets(own)
@@ -26,7 +30,7 @@ def providers(config: ConfigFile = None, as_json: AsJson = False) -> None:
     for row in listed:
         row.update(key=_SHOWN[row["key"]], variable=row["key_from"] or " or ".join(row["key_variables"]))
     print_table(listed, "name", "key", "variable", "api", "source", if_empty="There are no providers.")
-    typer.echo("\nName a model as PROVIDER/MODEL, as in: cameleer ask simulator/demo Hello")
+    click.echo("\nName a model as PROVIDER/MODEL, as in: cameleer ask simulator/demo Hello")
 
 
 def _facts(presets: Presets, name: str) -> Json:

@@ -6,27 +6,23 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Literal
+from pathlib import Path
+from typing import Any
 
+import click
 import msgspec
-import typer
 
-from cameleer_llm.cli.common import (
-    ConfigFile,
-    Paths,
-    Profile,
-    PropertyList,
-    StoreUrl,
-    parse_properties,
-    route_paths,
-)
-from cameleer_llm.cli.logs import AccessLog, LogFormat, logging_to_stderr
+from cameleer_llm.cli.logs import logging_to_stderr
+from cameleer_llm.cli.options import paths_argument, runtime_options, store_option
 from cameleer_llm.cli.traces import exporting_traces
-
-if TYPE_CHECKING:
-    from cameleer_llm.runtime import Runtime
-    from cameleer_llm.server.channel import Assignment
+from cameleer_llm.engine.lifecycle import Workers
+from cameleer_llm.engine.settings import ServerSettings
+from cameleer_llm.runtime import Runtime
+from cameleer_llm.server.channel import ASSIGNMENT_VARIABLE, Assignment
+from cameleer_llm.server.console.sign_in import SignIn
+from cameleer_llm.server.listener import base_url, listening, reserve_port
+from cameleer_llm.server.supervisor import FailedToStart, Supervisor
+from cameleer_llm.server.worker import supervised
 
 log = logging.getLogger("cameleer")
 
@@ -36,27 +32,49 @@ COLLECTOR_THRESHOLDS = 10_000, 2, 2
 """Young objects are collected seldom, so old ones must be after fewer such rounds, or their garbage piles up."""
 
 
+@click.command()
+@paths_argument
+@click.option("--host", help="The address to listen on (default: 127.0.0.1).")
+@click.option("--port", type=int, help="The port (default: 8080); 0 picks a free one.")
+@click.option(
+    "--workers",
+    type=click.IntRange(1, MAX_WORKERS),
+    default=1,
+    metavar="N",
+    help="Processes that share the port.",
+)
+@click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    envvar="CAMELEER_LOG_FORMAT",
+    show_envvar=True,
+    help="json is an object on each line.",
+)
+@click.option(
+    "--access-log",
+    is_flag=True,
+    envvar="CAMELEER_ACCESS_LOG",
+    show_envvar=True,
+    help="Log every request, not only failed ones.",
+)
+@store_option
+@runtime_options
 def run(
-    paths: Paths = None,
-    config: ConfigFile = None,
-    host: Annotated[str | None, typer.Option(help="The address to listen on (default: 127.0.0.1).")] = None,
-    port: Annotated[int | None, typer.Option(help="The port (default: 8080); 0 picks a free one.")] = None,
-    workers: Annotated[int, typer.Option(min=1, max=MAX_WORKERS, help="Processes that share the port.")] = 1,
-    store: StoreUrl = None,
-    profile: Profile = None,
-    properties: PropertyList = None,
-    log_level: Annotated[Literal["debug", "info", "warning", "error"], typer.Option()] = "info",
-    log_format: LogFormat = "text",
-    access_log: AccessLog = False,
+    paths: list[Path],
+    host: str | None,
+    port: int | None,
+    workers: int,
+    log_level: str,
+    log_format: str,
+    access_log: bool,
+    **settings: Any,
 ) -> None:
     """Serve the gateway, the console and route files, on one port."""
-    from cameleer_llm.runtime import Runtime
-
-    given = parse_properties(properties)
-    given |= {
-        f"camel.server.{name}": value for name, value in (("host", host), ("port", port)) if value is not None
-    }
-    runtime = Runtime(*route_paths(paths), config=config, store=store, profile=profile, properties=given)
+    address = {"camel.server.host": host, "camel.server.port": port}
+    settings["properties"] |= {name: value for name, value in address.items() if value is not None}
+    runtime = Runtime(*paths, **settings)
     if sys.platform == "win32":
         from asyncio import new_event_loop
     else:
@@ -69,11 +87,8 @@ def run(
         runner.run(serve(runtime, workers))
 
 
-async def serve(runtime: "Runtime", workers: int) -> None:
+async def serve(runtime: Runtime, workers: int) -> None:
     """Runs until a signal, or until a limit in camel.main.* is reached, and then drains."""
-    from cameleer_llm.engine.lifecycle import Workers
-    from cameleer_llm.server.channel import ASSIGNMENT_VARIABLE, Assignment
-
     if written := os.environ.pop(ASSIGNMENT_VARIABLE, None):
         assignment = msgspec.json.decode(written, type=Assignment)
         runtime.engine.workers = Workers(workers, assignment.number, assignment.secret)
@@ -90,25 +105,19 @@ async def serve(runtime: "Runtime", workers: int) -> None:
         log.info("Finishing the work in progress")
 
 
-async def _announce(runtime: "Runtime", url: str | None) -> None:
+async def _announce(runtime: Runtime, url: str | None) -> None:
     """Once for the whole server."""
-    from cameleer_llm.server.console.sign_in import SignIn
-
     if url:
         log.info("Listening on %s", url)
         log.info("Console: %s", await SignIn(runtime.engine).address(url, on_a_terminal=sys.stderr.isatty()))
     log.info("Started %d route(s)", len(runtime.engine.routes))
 
 
-def _serves_http(runtime: "Runtime") -> bool:
-    from cameleer_llm.engine.settings import ServerSettings
-
+def _serves_http(runtime: Runtime) -> bool:
     return runtime.engine.properties.settings(ServerSettings).enabled
 
 
-async def _start(runtime: "Runtime", stack: AsyncExitStack, reserved_port: int | None = None) -> str | None:
-    from cameleer_llm.server import listening
-
+async def _start(runtime: Runtime, stack: AsyncExitStack, reserved_port: int | None = None) -> str | None:
     url = None
     if _serves_http(runtime):
         url = await stack.enter_async_context(listening(runtime, reserved_port))
@@ -121,10 +130,7 @@ async def _start(runtime: "Runtime", stack: AsyncExitStack, reserved_port: int |
     return url
 
 
-async def _start_workers(runtime: "Runtime", stack: AsyncExitStack) -> str | None:
-    from cameleer_llm.server.listener import base_url, reserve_port
-    from cameleer_llm.server.supervisor import FailedToStart, Supervisor
-
+async def _start_workers(runtime: Runtime, stack: AsyncExitStack) -> str | None:
     Supervisor.check(runtime.engine)
     holder = stack.enter_context(await reserve_port(runtime)) if _serves_http(runtime) else None
     supervisor = Supervisor(runtime.engine, holder.getsockname()[1] if holder else 0)
@@ -132,13 +138,11 @@ async def _start_workers(runtime: "Runtime", stack: AsyncExitStack) -> str | Non
     try:
         await stack.enter_async_context(supervisor.running())
     except FailedToStart:
-        raise typer.Exit(1) from None
+        raise click.exceptions.Exit(1) from None
     return base_url(holder) if holder else None
 
 
-async def _work(runtime: "Runtime", assignment: "Assignment") -> None:
-    from cameleer_llm.server.worker import supervised
-
+async def _work(runtime: Runtime, assignment: Assignment) -> None:
     async with AsyncExitStack() as stack:
         say_ready = await stack.enter_async_context(supervised(runtime.engine, assignment))
         await _start(runtime, stack, assignment.port)
@@ -146,16 +150,17 @@ async def _work(runtime: "Runtime", assignment: "Assignment") -> None:
         await runtime.engine.finished.wait()
 
 
-def _finish_on_signal(runtime: "Runtime", before_dying: Callable[[], object] | None = None) -> None:
+def _finish_on_signal(runtime: Runtime, before_dying: Callable[[], object] | None = None) -> None:
     """A second one ends the process at once."""
     loop = asyncio.get_running_loop()
 
     def finish(number: int, _frame: object) -> None:
-        signal.signal(number, partial(die, before_dying) if before_dying else signal.SIG_DFL)
+        signal.signal(number, die if before_dying else signal.SIG_DFL)
         loop.call_soon_threadsafe(runtime.engine.finished.set)
 
-    def die(last_act: Callable[[], object], number: int, _frame: object) -> None:
-        last_act()
+    def die(number: int, _frame: object) -> None:
+        assert before_dying
+        before_dying()
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 

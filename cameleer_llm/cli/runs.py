@@ -2,43 +2,46 @@ import asyncio
 import os
 import pkgutil
 import sys
-from typing import Annotated, Literal
+from pathlib import Path
 
-import typer
+import click
 
 from cameleer_llm.agent import Agent, Run, RunError
 from cameleer_llm.agent.operating import ask_server_to_resume, existing_run, run_report, run_summary
-from cameleer_llm.cli.common import AsJson, ConfigFile, Limit, StoreUrl, fail
-from cameleer_llm.cli.output import as_text, print_entry, print_json, print_table
-from cameleer_llm.cli.storage import require, rows, store_url, transact
+from cameleer_llm.cli.options import config_option, json_option, limit_option, store_option
+from cameleer_llm.cli.output import as_text, fail, print_entry, print_json, print_table
+from cameleer_llm.cli.storage import require, rows, transact, with_store
+from cameleer_llm.config import load_config
 from cameleer_llm.core.messages import Document, Image, Message, Text, ToolCall, ToolResult
-from cameleer_llm.store import Store, runs
+from cameleer_llm.store import Store
+from cameleer_llm.store.runs import recent
 
-app = typer.Typer(help="See the agent runs that are on record, and resume one.", no_args_is_help=True)
+runs = click.Group(help="See the agent runs that are on record, and resume one.")
 
-RunId = Annotated[str, typer.Argument(metavar="RUN")]
+run_argument = click.argument("run_id", metavar="RUN")
 
 
-@app.command("list")
-def list_runs(
-    status: Annotated[Literal["running", "waiting", "completed", "failed"] | None, typer.Option()] = None,
-    limit: Limit = 50,
-    store: StoreUrl = None,
-    config: ConfigFile = None,
-    as_json: AsJson = False,
-) -> None:
+@runs.command("list")
+@click.option("--status", type=click.Choice(["running", "waiting", "completed", "failed"]))
+@limit_option
+@json_option
+@with_store
+def list_runs(status: str | None, limit: int, as_json: bool, store: Store) -> None:
     """List them, newest first."""
-    found = [run_summary(run) for run in rows(store, config, lambda tx: runs.recent(tx, status, limit))]
+    found = [run_summary(run) for run in rows(store, lambda tx: recent(tx, status, limit))]
     if as_json:
         print_json(found)
     else:
         print_table(found, "id", "status", "caller", "step", "started_at", if_empty="There are no runs.")
 
 
-@app.command()
-def show(run_id: RunId, store: StoreUrl = None, config: ConfigFile = None, as_json: AsJson = False) -> None:
+@runs.command()
+@run_argument
+@json_option
+@with_store
+def show(run_id: str, as_json: bool, store: Store) -> None:
     """Show a run's conversation, its cost, and what it waits for."""
-    report = transact(store, config, lambda tx: run_report(tx, existing_run(tx, run_id)))
+    report = transact(store, lambda tx: run_report(tx, existing_run(tx, run_id)))
     if as_json:
         print_json(report)
         return
@@ -47,7 +50,7 @@ def show(run_id: RunId, store: StoreUrl = None, config: ConfigFile = None, as_js
     print_entry("rolled back", report["rolled_back"] or None)
     usage, cost = report["usage"], "cost unknown" if report["cost"] is None else f"${report['cost']:.6f}"
     print_entry("usage", f"{usage.input_tokens} tokens in, {usage.output_tokens} out, {cost}")
-    typer.echo()
+    click.echo()
     for message in report["messages"]:
         _print_message(message)
     for pending in report["pending"]:
@@ -67,24 +70,19 @@ def _print_message(message: Message) -> None:
                 print_entry(message.role, f"[{part.media_type or part.url}]")
 
 
-@app.command()
-def resume(
-    run_id: RunId,
-    agent: Annotated[
-        str | None,
-        typer.Option(
-            metavar="MODULE:NAME", help="For a Python agent's run: the Agent, or a function that makes it."
-        ),
-    ] = None,
-    store: StoreUrl = None,
-    config: ConfigFile = None,
-) -> None:
+@runs.command()
+@run_argument
+@click.option(
+    "--agent", metavar="MODULE:NAME", help="For a Python agent's run: it, or a function that makes it."
+)
+@store_option
+@config_option
+def resume(run_id: str, agent: str | None, store: str | None, config: Path | None) -> None:
     """Go on with a run. A running server takes up a route's; a Python agent's goes on here, with --agent."""
     if agent is None:
-        transact(store, config, lambda tx: ask_server_to_resume(tx, run_id))
-        typer.echo("A running server that has the run's route takes it up within a second.")
+        with_store(_ask_server)(run_id=run_id, store=store, config=config)
         return
-    if url := store_url(store, config):
+    if url := store or load_config(config).store_url:
         os.environ["CAMELEER_STORE"] = url  # For an agent that names no store.
     found = _agent_named(agent)
     if store and found.store.name != Store(store).name:
@@ -95,7 +93,12 @@ def resume(
     for pending in run.pending:
         print_entry("waiting", f"{pending.tool}: {pending.detail}")
     if run.text:
-        typer.echo(as_text(run.text))
+        click.echo(as_text(run.text))
+
+
+def _ask_server(run_id: str, store: Store) -> None:
+    transact(store, lambda tx: ask_server_to_resume(tx, run_id))
+    click.echo("A running server that has the run's route takes it up within a second.")
 
 
 def _agent_named(name: str) -> Agent:

@@ -1,50 +1,44 @@
-from typing import Annotated
-
+import click
 import msgspec
-import typer
 
-from cameleer_llm.cli.common import AsJson, ConfigFile, StoreUrl, fail
-from cameleer_llm.cli.output import print_json, print_table
-from cameleer_llm.cli.storage import rows, transact
+from cameleer_llm.cli.options import json_option
+from cameleer_llm.cli.output import fail, print_json, print_table
+from cameleer_llm.cli.storage import rows, transact, with_store
 from cameleer_llm.core.messages import Json
-from cameleer_llm.store import Transaction, sagas
+from cameleer_llm.store import Store, Transaction
+from cameleer_llm.store import sagas as stored
 
-app = typer.Typer(
-    help="See the sagas that are not over, and retry one whose compensation keeps failing.",
-    no_args_is_help=True,
-)
+sagas = click.Group(help="See the sagas that are not over, and retry one that is stuck.")
 
 
-def _state(saga: sagas.Saga, now: float) -> str:
+def _state(saga: stored.Saga, now: float) -> str:
     if saga.due_at is None:
         return "stuck"
     return "overdue" if saga.due_at < now else "held" if saga.owner else "retrying"
 
 
 def _reports(tx: Transaction) -> list[Json]:
-    return [msgspec.to_builtins(saga) | {"state": _state(saga, tx.now)} for saga in sagas.unfinished(tx)]
+    return [msgspec.to_builtins(saga) | {"state": _state(saga, tx.now)} for saga in stored.unfinished(tx)]
 
 
-@app.command("list")
-def list_sagas(store: StoreUrl = None, config: ConfigFile = None, as_json: AsJson = False) -> None:
+@sagas.command("list")
+@json_option
+@with_store
+def list_sagas(as_json: bool, store: Store) -> None:
     """List them. One that is stuck waits for `retry`; one that is overdue, for a server with its routes."""
-    found = rows(store, config, _reports)
+    found = rows(store, _reports)
     if as_json:
         print_json(found)
     else:
         print_table(found, "id", "route", "status", "state", "error", if_empty="No saga is unfinished.")
 
 
-@app.command()
-def retry(
-    saga_id: Annotated[str, typer.Argument(metavar="SAGA")],
-    without_key: Annotated[
-        bool, typer.Option("--without-key", help="Outside its caller's budget and limits.")
-    ] = False,
-    store: StoreUrl = None,
-    config: ConfigFile = None,
-) -> None:
+@sagas.command()
+@click.argument("saga_id", metavar="SAGA")
+@click.option("--without-key", is_flag=True, help="Outside its caller's budget and limits.")
+@with_store
+def retry(saga_id: str, without_key: bool, store: Store) -> None:
     """Have a running server try a saga's remaining actions again."""
-    if not transact(store, config, lambda tx: sagas.retry(tx, saga_id, without_key=without_key)):
+    if not transact(store, lambda tx: stored.retry(tx, saga_id, without_key=without_key)):
         fail(f"No saga '{saga_id}' is waiting. See `cameleer sagas list`.")
-    typer.echo("A running server will try it again within a few seconds.")
+    click.echo("A running server will try it again within a few seconds.")

@@ -1,14 +1,15 @@
 import json
 
-import typer
+import click
+
+from cameleer_llm.components.route_schema import route_schema
 
 
+@click.command()
 def schema() -> None:
     """Print the JSON Schema of route files, for an editor."""
-    typer.echo(schema_text(), nl=False)
+    click.echo(schema_text(), nl=False)
 
 
 def schema_text() -> str:
-    from cameleer_llm import route_schema
-
     return json.dumps(route_schema(), indent=1) + "\n"

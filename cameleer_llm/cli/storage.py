@@ -1,11 +1,12 @@
 """Reaching the store from a command."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from cameleer_llm.cli.options import Command, config_option, store_option
 from cameleer_llm.config import load_config
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.store import Store, Transaction
@@ -13,31 +14,31 @@ from cameleer_llm.store import Store, Transaction
 T = TypeVar("T")
 
 
-def store_url(given: str | None, config: Path | None) -> str | None:
-    """--store, else CAMELEER_STORE, else the config's. None is the default."""
-    return given or load_config(config).store_url
+def with_store(command: Command) -> Command:
+    """Adds --store and --config, and passes the command the `store` that they name."""
+
+    @store_option
+    @config_option
+    @wraps(command)
+    def opening(store: str | None, config: Path | None, **others: Any) -> None:
+        opened = Store(store or load_config(config).store_url)
+        try:
+            command(store=opened, **others)
+        finally:
+            asyncio.run(opened.close())
+
+    return opening
 
 
-@contextmanager
-def opened(url: str | None, config: Path | None) -> Iterator[Store]:
-    store = Store(store_url(url, config))
-    try:
-        yield store
-    finally:
-        asyncio.run(store.close())
-
-
-def rows(url: str | None, config: Path | None, query: Callable[[Transaction], list[T]]) -> list[T]:
+def rows(store: Store, query: Callable[[Transaction], list[T]]) -> list[T]:
     """There are none if there is no store yet. Looking does not make one."""
-    with opened(url, config) as store:
-        return asyncio.run(store.run(query)) if store.exists else []
+    return asyncio.run(store.run(query)) if store.exists else []
 
 
-def transact(url: str | None, config: Path | None, query: Callable[[Transaction], T]) -> T:
+def transact(store: Store, query: Callable[[Transaction], T]) -> T:
     """For something that has to be in the store already."""
-    with opened(url, config) as store:
-        require(store)
-        return asyncio.run(store.run(query))
+    require(store)
+    return asyncio.run(store.run(query))
 
 
 def require(store: Store) -> None:

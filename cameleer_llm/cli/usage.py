@@ -1,26 +1,25 @@
 import time
-from typing import Annotated
 
+import click
 import msgspec
-import typer
 
-from cameleer_llm.cli.common import AsJson, ConfigFile, StoreUrl
+from cameleer_llm.cli.options import json_option
 from cameleer_llm.cli.output import print_json, print_table
-from cameleer_llm.cli.storage import rows
+from cameleer_llm.cli.storage import rows, with_store
 from cameleer_llm.core.options import parse_duration
+from cameleer_llm.store import Store
 from cameleer_llm.store import usage as stored_usage
 
 
-def usage(
-    key: Annotated[str | None, typer.Option(metavar="NAME", help="Only this key's.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="AGE", help="Such as 24h or 30d, to the hour.")] = None,
-    store: StoreUrl = None,
-    config: ConfigFile = None,
-    as_json: AsJson = False,
-) -> None:
+@click.command()
+@click.option("--key", metavar="NAME", help="Only this key's.")
+@click.option("--since", metavar="AGE", help="Such as 24h or 30d, to the hour.")
+@json_option
+@with_store
+def usage(key: str | None, since: str | None, as_json: bool, store: Store) -> None:
     """Show tokens, cost and savings for each key and model."""
     start = time.time() - parse_duration(since, in_uri=False) if since else 0
-    found = rows(store, config, lambda tx: list(stored_usage.summed(tx, start, key).items()))
+    found = rows(store, lambda tx: list(stored_usage.summed(tx, start, key).items()))
     listed = [
         {"key": name, "model": model, **msgspec.structs.asdict(totals), "saved": totals.saved}
         for (name, model), totals in found

@@ -126,6 +126,12 @@ def test_every_shape_of_line(sim, model):
     assert "simulated-key" not in OUTPUT.read_text() + done.stderr
 
 
+def test_lines_from_standard_input(model):
+    assert invoke("batch", model, "-", input='"a"').exit_code == 2
+    assert invoke("batch", model, "-", "-o", str(OUTPUT), input='"a"').exit_code == 0
+    assert results("output") == [("re: a",)]
+
+
 def test_embeddings(sim):
     write("a", {"custom_id": "1", "url": "/v1/embeddings", "body": {"input": "a"}})
     assert batch(sim.endpoint("openai-embeddings")).exit_code == 0

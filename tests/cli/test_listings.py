@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from cameleer_llm.cli import COMMANDS
 from tests.cli.common import invoke
 
 
@@ -38,11 +39,16 @@ def test_keys_are_listed_in_words():
     assert cells(table, "ada")[1:5] == ["(none)", "(all)", "(none)", "yes"]
 
 
+def test_every_command_is_in_the_help():
+    listed = re.findall(r"^  (\w+)  ", invoke("--help").stdout, re.MULTILINE)
+    assert listed == sorted(COMMANDS) and all(invoke(name, "-h").exit_code == 0 for name in listed)
+
+
 def test_starting_a_command_imports_nothing_heavy():
     program = (
         "import sys; from cameleer_llm.cli import app; app(['providers', '--json'], standalone_mode=False)"
     )
     done = subprocess.run([sys.executable, "-c", f"{program}; print(*sys.modules)"], capture_output=True)
     loaded = set(done.stdout.decode().split())
-    heavy = "aiohttp botocore genai_prices jq mcp opentelemetry psycopg redis rich ruamel starlette uvicorn"
-    assert "typer" in loaded and not loaded & set(heavy.split())
+    heavy = "aiohttp botocore jq mcp opentelemetry psycopg pydantic redis rich ruamel starlette uvicorn"
+    assert "click" in loaded and not loaded & set(heavy.split())

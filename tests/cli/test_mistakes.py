@@ -74,6 +74,21 @@ def test_ask_explains_a_name_from_the_config():
     assert "'chat' is a name for the gateway" in invoke("ask", "chat", "Hi").stderr
 
 
+def test_a_text_file_is_attached_as_text_whatever_its_ending(sim):
+    names = "a.sql", "a.xml", "a.svg", "Dockerfile"
+    for name in names:
+        Path(name).write_text(name)
+    assert invoke("ask", sim.endpoint("openai-chat"), *(f"--attach={name}" for name in names)).exit_code == 0
+    assert sim.requests[0].body["messages"][0]["content"] == [
+        {"type": "text", "text": name} for name in names
+    ]
+
+
+def test_a_user_with_no_login_name_is_asked_for_one(monkeypatch):
+    monkeypatch.setattr("getpass.getuser", lambda: {}["uid not found"])
+    assert "--by NAME" in invoke("calls", "approve", "call_1").stderr
+
+
 def test_an_answer_cannot_drive_a_terminal_and_is_piped_unchanged(sim):
     sim.default = "a\tb\x1b[2J"
     command = [sys.executable, "-m", "cameleer_llm", "ask", sim.endpoint("anthropic"), "Hi"]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from cameleer_llm.cli import app
 from cameleer_llm.engine.errors import RouteError

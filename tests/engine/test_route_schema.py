@@ -7,8 +7,8 @@ from pathlib import Path
 
 import jsonschema_rs
 import pytest
+from click.testing import CliRunner
 from ruamel.yaml import YAML
-from typer.testing import CliRunner
 
 from cameleer_llm import ConfigError, Runtime, route_schema
 from cameleer_llm.cli import app

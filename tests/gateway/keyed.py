@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import aiohttp
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from cameleer_llm import Runtime
 from cameleer_llm.cli import app
