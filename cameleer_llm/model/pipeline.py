@@ -1,21 +1,19 @@
-"""Wraps providers in policies, outermost first: cache, coalesce, fallback, retry."""
+"""Wraps providers in policies, outermost first: cache, coalesce, fallback, retry, meter."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property
-from itertools import islice
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
 from cameleer_llm.config import Config
 from cameleer_llm.core.errors import ConfigError, ModelError
-from cameleer_llm.core.model_options import ReliabilityOptions
 from cameleer_llm.core.reply import Embeddings, Reply
 from cameleer_llm.core.request import EmbeddingRequest, NativeRequest, Request
 from cameleer_llm.core.stream import C, Callee, R
 from cameleer_llm.model.fingerprint import Fingerprint, has_fingerprint
 from cameleer_llm.model.spans import AttemptSpan, CallSpan
+from cameleer_llm.model.targets import targets_of
 from cameleer_llm.policies.batches import Batches
 from cameleer_llm.policies.cache import Cache
 from cameleer_llm.policies.coalesce import Coalesce
@@ -23,16 +21,10 @@ from cameleer_llm.policies.fallback import Fallback
 from cameleer_llm.policies.retry import MAX_RETRY_AFTER_SECONDS, Retry
 from cameleer_llm.providers.presets import Presets
 from cameleer_llm.providers.provider import ChatProvider, EmbeddingProvider, Provider
-from cameleer_llm.providers.target import Endpoint, Target, read_endpoint, resolve
+from cameleer_llm.providers.target import Endpoint, Target
 
 if TYPE_CHECKING:
     from cameleer_llm.policies.outages import OptionalRedis
-
-MAX_FALLBACKS = 16
-
-# Never a key, an address or a header; nor what only one API would understand.
-_INHERITED = set(ReliabilityOptions.__struct_fields__) - {"additional_body_property"} | {"json_schema"}
-_STARTS_A_MODEL = re.compile(r"[\w.-]+[:/]\S")
 
 
 class Host(NamedTuple):
@@ -44,48 +36,35 @@ class Host(NamedTuple):
     count_hits: Callable[[Callee[Any, Any]], Callee[Any, Any]]
     """Wraps the cache and coalescing."""
 
+    def with_headers(self, target: Target) -> Target:
+        return replace(target, preset=replace(target.preset, headers=target.preset.headers | self.headers))
+
 
 class Pipeline:
     def __init__(self, endpoint: Endpoint, config: Config, host: Host | None = None) -> None:
         self.endpoint, self._config, self._host = endpoint, config, host
-        presets = Presets(config.providers, config.is_trusted)
-        self.targets = list(islice(_with_fallbacks(endpoint, presets), MAX_FALLBACKS + 2))
-        if len(self.targets) > MAX_FALLBACKS + 1:
-            raise ConfigError(f"A model may have at most {MAX_FALLBACKS} fallbacks.")
-        self._as_written = self.targets  # The host's headers differ from one process to the next.
-        if host:
-            presets_in_use = (
-                replace(each.preset, headers=each.preset.headers | host.headers) for each in self.targets
-            )
-            self.targets = [
-                replace(each, preset=preset)
-                for each, preset in zip(self.targets, presets_in_use, strict=True)
-            ]
-        self.options = self.targets[0].options
+        self._as_written = targets_of(endpoint, Presets(config.providers, config.is_trusted))
+        """Without the host's headers, which differ from one process to the next."""
+        self.targets = [host.with_headers(each) if host else each for each in self._as_written]
         first = self.targets[0]
+        self.options = first.options
         chat = [ChatProvider(each, config.prices, None if each is first else first) for each in self.targets]
         self.count_tokens = chat[0].count_tokens
         self._providers: list[Provider] = [*chat]
         self._has_hits = self.options.coalesce or self.options.response_cache == "exact"
         self._redis = self._redis_for(config)
-        self.chat: Callee[Request | NativeRequest, Reply] = self._around(
-            [self._retrying(provider, provider.target) for provider in chat], Reply, chat
-        )
-        self.chat = CallSpan(self.chat, first)
+        choices = [self._retrying(provider, provider.target) for provider in chat]
+        self.chat: Callee[Request | NativeRequest, Reply] = self._around(choices, Reply, chat)
 
     @cached_property
     def embeddings(self) -> Callee[EmbeddingRequest, Embeddings]:
-        choices, providers = [], []
-        for target in self.targets:
-            provider, preset = EmbeddingProvider(target, self._config.prices), target.preset
-            providers.append(provider)
-            choices.append(
-                Batches(
-                    self._retrying(provider, target), preset.embedding_batch, preset.embedding_batch_tokens
-                )
-            )
+        def in_batches(provider: EmbeddingProvider) -> Batches:
+            retrying, preset = self._retrying(provider, provider.target), provider.target.preset
+            return Batches(retrying, preset.embedding_batch, preset.embedding_batch_tokens)
+
+        providers = [EmbeddingProvider(target, self._config.prices) for target in self.targets]
         self._providers += providers
-        return CallSpan(self._around(choices, Embeddings, providers), self.targets[0])
+        return self._around([*map(in_batches, providers)], Embeddings, providers)
 
     def _retrying(self, provider: Callee[C, R], target: Target) -> Callee[C, R]:
         options = target.options
@@ -116,7 +95,9 @@ class Pipeline:
                 callee = Coalesce(callee)
             if options.response_cache == "exact":
                 callee = Cache(callee, kind, options.response_cache_size, options.response_cache_ttl)
-        return self._host.count_hits(callee) if self._host and self._has_hits else callee
+        if self._host and self._has_hits:
+            callee = self._host.count_hits(callee)
+        return CallSpan(callee, self.targets[0])
 
     def check_keys(self) -> None:
         for provider in self._providers:
@@ -130,46 +111,3 @@ class Pipeline:
             await provider.upstream.aclose()
         if self._redis:
             await self._redis.aclose()
-
-
-def _with_fallbacks(endpoint: Endpoint, presets: Presets) -> Iterator[Target]:
-    yield _resolve(endpoint.under({"fallback_models": None}), presets)  # They may hold keys.
-    inherited = {name: value for name, value in endpoint.options.items() if name in _INHERITED}
-    given = endpoint.options.get("fallback_models") or ()
-    listed = (
-        _split(given) if isinstance(given, str) else given if isinstance(given, list | tuple) else [given]
-    )
-    for position, model in enumerate(listed, 1):
-        try:
-            fallback = model.pipeline.endpoint if hasattr(model, "pipeline") else read_endpoint(model)
-            yield from _with_fallbacks(fallback.over(inherited), presets)
-        except ConfigError as error:
-            raise ConfigError(f"Fallback {position}: {error}") from None
-
-
-def _split(text: str) -> list[str]:
-    """On the commas between models, but not on those inside one's own options."""
-    names: list[str] = []
-    for piece in text.split(","):
-        if names and "?" in names[-1] and not _STARTS_A_MODEL.match(piece.strip()):
-            names[-1] += f",{piece}"
-        elif piece.strip():
-            names.append(piece)
-    return names
-
-
-def _resolve(endpoint: Endpoint, presets: Presets) -> Target:
-    if endpoint.options.get("provider") != "simulator" or endpoint.options.get("base_url"):
-        return resolve(endpoint, presets)
-    # Given as the preset's own address, it is never proxied.
-    target = resolve(endpoint.under({"base_url": f"{_simulator_url()}/v1"}), presets)
-    return replace(target, options=replace(target.options, base_url=None))
-
-
-@cache
-def _simulator_url() -> str:
-    from cameleer_llm.testing import Simulator
-
-    simulator = Simulator()
-    simulator.start()
-    return simulator.url

@@ -1,5 +1,6 @@
 """The spans of a model call, in OpenTelemetry's GenAI conventions: one for the call, and one for each attempt."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -34,7 +35,7 @@ _SETTINGS = {name: name for name in ("temperature", "top_p", "max_tokens", "seed
 _NATIVE_SETTINGS = _SETTINGS | {"max_completion_tokens": "max_tokens", "max_output_tokens": "max_tokens"}
 
 
-class _Spanned(Generic[C, R]):
+class _Spanned(ABC, Generic[C, R]):
     def __init__(self, inner: Callee[C, R], target: Target) -> None:
         self._inner, self._target = inner, target
 
@@ -69,14 +70,14 @@ class _Spanned(Generic[C, R]):
         port = url.port or (443 if url.scheme == "https" else 80)
         return {"server.address": url.hostname, "server.port": port}
 
-    def _describe(self, request: C) -> tuple[str, Json]:
-        raise NotImplementedError
+    @abstractmethod
+    def _describe(self, request: C) -> tuple[str, Json]: ...
 
-    def _of_result(self, result: R) -> Json:
-        raise NotImplementedError
+    @abstractmethod
+    def _of_result(self, result: R) -> Json: ...
 
-    def _of_failure(self, error: ModelError) -> Json:
-        raise NotImplementedError
+    @abstractmethod
+    def _of_failure(self, error: ModelError) -> Json: ...
 
 
 class CallSpan(_Spanned[C, R]):

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 FIRST_REST_SECONDS = 2.0
 MAX_REST_SECONDS = 60.0
+MAX_ASKED_SECONDS = 3600.0
 # The other kinds are about the request or the caller, and would be the same anywhere.
 _THE_ENDPOINTS_FAULT = (
     "rate_limit",
@@ -74,11 +75,12 @@ class Balance(Generic[C, R]):
         now = monotonic()
         if now >= member.rests_until:  # Calls that were in flight together are one failure.
             member.failures += 1
-        member.asked_until = max(member.asked_until, now + min(error.retry_after or 0, 3600))
-        rest = error.retry_after or min(
-            FIRST_REST_SECONDS * 2 ** min(member.failures - 1, 10), MAX_REST_SECONDS
+        asked = min(error.retry_after or 0, MAX_ASKED_SECONDS)
+        backoff = min(FIRST_REST_SECONDS * 2 ** min(member.failures - 1, 10), MAX_REST_SECONDS)
+        member.asked_until, member.rests_until = (
+            max(member.asked_until, now + asked),
+            now + (asked or backoff),
         )
-        member.rests_until = now + min(rest, 3600)
 
     def _in_order(self, request: Call) -> list[_Member[C, R]]:
         """By rendezvous hashing: a conversation keeps its endpoint, and moves only while that one rests."""

@@ -129,11 +129,7 @@ class Shared(Generic[C, R]):
             return None
         try:
             return _decode(memoryview(value)[len(VERSION) :]).open(self._kind, request, source)
-        except (
-            ValueError,
-            RecursionError,
-            ModelError,
-        ):  # The last: it does not fit this caller's output type.
+        except (ValueError, RecursionError, ModelError):  # The last: it is not of this caller's output type.
             return None
 
 

@@ -1,4 +1,4 @@
-"""uvicorn's HTTP connection, with fewer writes for a reply and a shorter way for a chunk."""
+"""uvicorn's HTTP connection, with fewer copies of a request, fewer writes for a reply and a shorter way for a chunk."""
 
 import asyncio
 from typing import Any, cast
@@ -14,6 +14,15 @@ class Connection(HttpToolsProtocol):
         self._socket = cast(asyncio.Transport, transport)
         super().connection_made(cast(asyncio.Transport, _HeadHeldBack(self._socket)))
         self.app_state = self.app_state | {WRITE_CHUNK: self._write_chunk}
+
+    def on_body(self, body: bytes) -> None:
+        # uvicorn would copy each piece into a buffer and out again. Added to empty bytes, a lone piece stays itself.
+        cycle: Any = self.cycle
+        if not cycle.body:
+            cycle.body = b""
+        elif type(cycle.body) is bytes:
+            cycle.body = bytearray(cycle.body)
+        super().on_body(body)
 
     def _write_chunk(self, data: bytes) -> bool:
         if self.flow.write_paused or self._socket.is_closing():

@@ -246,3 +246,18 @@ async def test_one_model_is_described_and_other_paths_are_refused_in_the_clients
         assert await (await served.http.get("/v1/models/mine")).text() == "Mine"
     assert unknown.value.status_code == 404
     assert (unknown.value.response.json().get("type") == "error") == (form == "messages")
+
+
+@pytest.mark.parametrize("piece", [3, 5000, 10**6])
+async def test_a_body_arrives_whole_in_pieces_of_any_size(sim, piece):
+    prompt = " ".join(map(str, range(min(piece * 100, 100_000))))
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": prompt}]}).encode()
+
+    async def pieces():
+        for start in range(0, len(body), piece):
+            yield body[start : start + piece]
+
+    configure(f'm = "{endpoint(sim)}"')
+    async with serving() as served:
+        assert (await served.http.post(PATHS["chat"], data=pieces())).status == 200
+    assert sim.requests[0].body["messages"][0]["content"] == prompt

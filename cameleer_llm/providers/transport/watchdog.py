@@ -49,14 +49,10 @@ class Watchdog:
         self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
     ) -> None:
         waiter, self._waiter = self._waiter, None
-        # If someone else has cancelled the task too, theirs wins.
-        if (
-            self._expired
-            and waiter
-            and waiter.uncancel() <= self._cancelling
-            and kind is asyncio.CancelledError
-        ):
-            raise ModelError(self._expired, "timeout", retryable=True) from None
+        if self._expired and waiter:
+            is_ours_alone = waiter.uncancel() <= self._cancelling  # Someone else's cancelling wins.
+            if is_ours_alone and kind is asyncio.CancelledError:
+                raise ModelError(self._expired, "timeout", retryable=True) from None
 
     def stop(self) -> None:
         self._timer.cancel()
