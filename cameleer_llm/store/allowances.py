@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
-from cameleer_llm.store.database import Transaction
 from cameleer_llm.store.rows import Row
+from cameleer_llm.store.transaction import Transaction
 
 # A worker takes more than it needs only while that is at most this share of what is left, so small limits stay exact.
 MAX_SURPLUS_SHARE = 0.01

@@ -7,13 +7,9 @@ from contextlib import suppress
 from itertools import groupby
 from queue import SimpleQueue
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from cameleer_llm.store.sqlite import Sqlite
-from cameleer_llm.store.transaction import WAIT_SECONDS, Mode, StoreError, Transaction
-
-if TYPE_CHECKING:
-    from cameleer_llm.store.postgres import Postgres
+from cameleer_llm.store.transaction import WAIT_SECONDS, Database, Mode, StoreError, Transaction
 
 T = TypeVar("T")
 
@@ -30,7 +26,7 @@ class _Job(NamedTuple):
 class Backlog:
     """Any event loop may add to it, and one thread works through it in order. An executor costs thrice as much."""
 
-    def __init__(self, database: "Sqlite | Postgres") -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._has_thread = threading.Lock()

@@ -125,7 +125,7 @@ def _add_asker(tx: Transaction, call: CallRow, asked: CallRow) -> None:
 
 
 def by_identity(tx: Transaction, identity: str) -> CallRow | None:
-    return CallRow.first(tx, "id IN (SELECT call_id FROM call_askers WHERE identity = ?)", identity)
+    return CallRow.first(tx, "id = (SELECT call_id FROM call_askers WHERE identity = ? LIMIT 1)", identity)
 
 
 def _by_key(tx: Transaction, asked: CallRow) -> CallRow | None:

@@ -4,17 +4,12 @@ import os
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from cameleer_llm.core.errors import ConfigError, needs_extra
 from cameleer_llm.store.backlog import Backlog
 from cameleer_llm.store.sqlite import Sqlite
-from cameleer_llm.store.transaction import LeaseLost, StoreError, Transaction
-
-if TYPE_CHECKING:
-    from cameleer_llm.store.postgres import Postgres
-
-__all__ = ["LeaseLost", "Store", "StoreError", "Transaction"]
+from cameleer_llm.store.transaction import Database, Transaction
 
 DEFAULT_URL = "sqlite:///.cameleer/state.db"
 
@@ -22,7 +17,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _database_at(url: str) -> "Sqlite | Postgres":
+def _database_at(url: str) -> Database:
     if url == "memory:":
         return Sqlite(None)
     if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")):
@@ -48,7 +43,6 @@ class Store:
         self._url = url or os.environ.get("CAMELEER_STORE") or DEFAULT_URL
         self._database = _database_at(self._url)
         self.name = self._database.name
-        """Fit to show: it has no password."""
         self.file = self._database.file
         self._backlog = Backlog(self._database)
         weakref.finalize(self, self._backlog.abandon).atexit = False

@@ -4,10 +4,10 @@ import sqlite3
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cameleer_llm.store.migration import migrate
-from cameleer_llm.store.transaction import WAIT_SECONDS, Mode, StoreError, Transaction
+from cameleer_llm.store.transaction import WAIT_SECONDS, Mode, StoreError, Transaction, storable
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ class Sqlite:
         try:
             self._connection = self._connection or self._open()
             sync = "FULL" if mode == "synced" else "NORMAL"
-            if sync != self._sync and mode != "read":
+            if sync != self._sync and mode != "read" and self.file:
                 self._connection.execute(f"PRAGMA synchronous = {sync}")
                 self._sync = sync
             return _transact(self._connection, query, "DEFERRED" if mode == "read" else "IMMEDIATE")
@@ -73,4 +73,22 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
 def _transact(connection: sqlite3.Connection, query: Callable[[Transaction], T], lock: str) -> T:
     connection.execute(f"BEGIN {lock}")
     with connection:
-        return query(Transaction(connection.execute, time.time()))
+        return query(_Begun(connection))
+
+
+class _Begun:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._execute = connection.cursor().execute
+        self.now = time.time()
+
+    def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        return self._execute(sql, storable(values)).fetchall()
+
+    def change(self, sql: str, *values: object) -> int:
+        return self._execute(sql, storable(values)).rowcount
+
+    def write(self, sql: str, *values: object) -> None:
+        self._execute(sql, storable(values))
+
+    def end_query(self) -> None:
+        self.now = time.time()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from cameleer_llm.store import usage
-from cameleer_llm.store.database import Transaction
+from cameleer_llm.store.transaction import Transaction
 from cameleer_llm.store.usage import COUNTS, Totals, add_to
 
 MAX_FAULT_CHARS = 300

@@ -1,13 +1,14 @@
-"""All that a query may know of the database."""
+"""What a database must offer, and all that a query may know of it."""
 
 from collections.abc import Callable, Sequence
-from time import monotonic
-from typing import Any, Literal, Protocol
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeVar
 
 WAIT_SECONDS = 10.0
 """A transaction waits this long for its turn in the process, and as long again for the database."""
 
 Mode = Literal["synced", "unsynced", "read"]
+T = TypeVar("T")
 
 
 class StoreError(Exception):
@@ -20,34 +21,38 @@ class LeaseLost(StoreError):
     """The lease ran out, and another worker has taken over."""
 
 
-class Cursor(Protocol):
+class Transaction(Protocol):
     @property
-    def rowcount(self) -> int: ...
+    def now(self) -> float:
+        """The store's clock, which every lease is measured by. It stands still during a query."""
 
-    def fetchall(self) -> list[Any]: ...
-
-
-class Transaction:
-    def __init__(self, execute: Callable[[str, Sequence[Any]], Cursor], now: float) -> None:
-        self._execute = execute
-        self.now = now
-        """The store's clock, which every lease is measured by."""
-        self._clock_offset = now - monotonic()
-
-    def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        return self._execute(sql, storable(values)).fetchall()
+    def rows(self, sql: str, *values: object) -> list[tuple[Any, ...]]: ...
 
     def change(self, sql: str, *values: object) -> int:
         """Returns the number of rows changed."""
-        return self._execute(sql, storable(values)).rowcount
 
     def write(self, sql: str, *values: object) -> None:
         """A change that needs no answer, and so may travel to a server with the next ones."""
-        self._execute(sql, storable(values))
 
     def end_query(self) -> None:
         """Between queries that share a commit. Each has its own failures, and its own moment."""
-        self.now = self._clock_offset + monotonic()
+
+
+class Database(Protocol):
+    """One connection, opened when it is needed. Only `interrupt` is called while another method runs."""
+
+    name: str
+    """Fit to show: it has no password."""
+    file: Path | None
+
+    @property
+    def exists(self) -> bool: ...
+
+    def transact(self, query: Callable[[Transaction], T], mode: Mode) -> T: ...
+
+    def interrupt(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 def storable(values: Sequence[object]) -> list[object]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from cameleer_llm.store.database import Transaction
+from cameleer_llm.store.transaction import Transaction
 
 
 class Totals(msgspec.Struct, gc=False):

@@ -196,6 +196,19 @@ async def test_usage_adds_up_in_plain_numbers_and_sorts_by_bytes(store, race):
     assert list(await store.read(usage.summed, 0, "ada")) == [("ada", "m")]
 
 
+async def test_a_statement_works_again_after_a_rollback_and_with_values_of_other_types(store):
+    def echo(tx, value, fails):
+        [(found,)] = tx.rows("SELECT ?", value)
+        if fails:
+            tx.rows("SELECT nothing FROM nowhere WHERE 1 = ?", 1)
+        return found
+
+    for value in [1, 0.1 + 0.2, "1", None, -(2**63), float("inf"), "é" * 30_000] * 2:
+        with pytest.raises(StoreError):
+            await store.run(echo, value, True)
+        assert repr(await store.run(echo, value, False)) == repr(value)
+
+
 async def test_any_text_can_be_recorded_and_looked_for(store):
     await store.run(claim, "call")
     await store.run(calls.settle, "call", "me", "failed", None, "a\0b \ud83d 駱駝 🐪 100% '?' $1")
