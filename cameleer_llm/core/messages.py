@@ -71,6 +71,10 @@ class ToolCall(_Part, frozen=True):
     invalid_arguments: str | None = None
     """What the model wrote, when that was not a JSON object. `arguments` is then empty."""
 
+    @property
+    def written_arguments(self) -> str:
+        return self.invalid_arguments or msgspec.json.encode(self.arguments).decode()
+
 
 class ToolResult(_Part, frozen=True):
     call_id: str

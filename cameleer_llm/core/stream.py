@@ -6,7 +6,7 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 
 from cameleer_llm.core.errors import Attempt, Kind
-from cameleer_llm.core.messages import Reasoning, Text
+from cameleer_llm.core.messages import Reasoning, Text, ToolCall
 from cameleer_llm.core.reply import Reply, Result, Source
 from cameleer_llm.core.request import Call
 
@@ -40,8 +40,6 @@ class Frames(msgspec.Struct, frozen=True, gc=False):
     """Whole frames of a provider's own stream. Only a `NativeRequest` in its format is answered with them."""
 
     data: bytes
-    text: str = ""
-    """The output in them, to estimate usage from."""
 
 
 Event = TextDelta | ReasoningDelta | ToolCallStart | ToolCallDelta | Frames
@@ -59,7 +57,7 @@ class Stream(Generic[R]):
         self._listeners: list[Callable[[R], None]] = []
         self._replayed = False
         self.characters = 0
-        """Of the output so far, to estimate its usage from if it is cut."""
+        """Of the output that had arrived when it was cut, to estimate its usage from."""
         self.source: Source = result.source if result else "provider"
         self.served_by = ""
         """Where a server meters the call: `provider/model`, as it was asked for."""
@@ -137,6 +135,16 @@ def replay(reply: Reply) -> list[Event]:
         if isinstance(part, Text | Reasoning) and part.text
     ]
     for index, call in enumerate(reply.tool_calls):
-        arguments = call.invalid_arguments or msgspec.json.encode(call.arguments).decode()
-        events += [ToolCallStart(index, call.id, call.name), ToolCallDelta(index, arguments)]
+        events += whole_call(index, call)
     return events
+
+
+def whole_call(index: int, call: ToolCall) -> list[Event]:
+    return [ToolCallStart(index, call.id, call.name), ToolCallDelta(index, call.written_arguments)]
+
+
+def characters_in(events: Sequence[Event]) -> int:
+    total = 0
+    for event in events:
+        total += len(event.arguments if type(event) is ToolCallDelta else getattr(event, "text", ""))
+    return total

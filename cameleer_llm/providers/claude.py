@@ -32,14 +32,18 @@ def effort_for(budget: int) -> str:
     return next((effort for effort in ("low", "medium") if budget < 2 * _BUDGETS[effort]), "high")
 
 
+def budget_for(effort: str, max_tokens: int | None) -> int:
+    """For a model that takes no effort. It leaves room for the answer, but 1,024 is the least allowed."""
+    return max(min(_BUDGETS[effort], (max_tokens or 1 << 30) // 2), 1024)
+
+
 def thinking_fields(options: ModelOptions, target: Target) -> Json:
     effort, budget = options.reasoning_effort, options.thinking_budget
     if effort == "none" or budget == 0:
         return {"thinking": {"type": target.preset.thinking_off}}
     fields: Json = {}
     if effort and not budget and target.preset.thinking == "budget":
-        # A budget must leave room for the answer, and 1,024 is the smallest allowed.
-        budget, effort = max(min(_BUDGETS[effort], (options.max_tokens or 1 << 30) // 2), 1024), None
+        budget, effort = budget_for(effort, options.max_tokens), None
     if effort:
         fields["output_config"] = {"effort": "low" if effort == "minimal" else effort}
     if budget:

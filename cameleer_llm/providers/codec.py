@@ -13,7 +13,7 @@ from cameleer_llm.core.messages import Json, Message
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.reply import Embeddings, Reply
 from cameleer_llm.core.request import NativeRequest, ToolSpec
-from cameleer_llm.core.stream import Event
+from cameleer_llm.core.stream import Event, characters_in
 from cameleer_llm.providers.failures import reported_error
 from cameleer_llm.providers.framing import ServerSentEvents
 from cameleer_llm.providers.target import Target, overlay
@@ -82,6 +82,16 @@ class StreamDecoder(ABC):
         self.done = False
         """The format's end marker has arrived."""
         self._frames = type(self).framing()
+        self._characters_taken = 0
+
+    def take_events(self) -> list[Event]:
+        events, self.events = self.events, []
+        self._characters_taken += characters_in(events)
+        return events
+
+    def characters(self) -> int:
+        """Of the output so far."""
+        return self._characters_taken + characters_in(self.events)
 
     def feed(self, data: bytes) -> None:
         """Empty data is the end of the body."""

@@ -153,5 +153,5 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
             return float(value) * unit
     try:
         return max(parsedate_to_datetime(value).timestamp() - time.time(), 0.0)
-    except ValueError:
+    except (ValueError, OverflowError):
         return None

@@ -1,26 +1,16 @@
 """Fits a gateway client's request to a provider of another format, and notes what it goes without."""
 
 import hashlib
-import re
 from collections.abc import Container
 from functools import lru_cache
 
 from msgspec.structs import replace
 
-from cameleer_llm.core.errors import ModelError
 from cameleer_llm.core.request import NativeRequest, Request
 from cameleer_llm.providers.claude import effort_for
 from cameleer_llm.providers.codec import WireFormat
+from cameleer_llm.providers.hints import HINTS
 from cameleer_llm.providers.target import Target
-
-# Settings that tune an answer without changing what is asked, by the words that a refusal names them with.
-_HINTS = {
-    re.compile(r"temperature|top_?p\b"): ("temperature", "top_p"),
-    re.compile(r"seed"): ("seed",),
-    re.compile(r"reasoning|thinking|effort"): ("reasoning_effort", "thinking_budget", "show_reasoning"),
-    re.compile(r"parallel"): ("parallel_tool_calls",),
-}
-_HINT_NAMES = {name for names in _HINTS.values() for name in names}
 
 
 def translated(
@@ -29,7 +19,7 @@ def translated(
     request = native.translate()
     settings = dict(request.settings)
     for name in (*wire_format.lacks, *target.preset.rejects):
-        if name in _HINT_NAMES and (value := settings.pop(name, True)) is not True:
+        if name in HINTS and (value := settings.pop(name, True)) is not True:
             if name == "thinking_budget":
                 settings.setdefault("reasoning_effort", effort_for(value))
             else:
@@ -52,19 +42,6 @@ def translated(
 def veiled(issuer: str) -> str:
     """An issuer as a client gets it. It may name a host, which is not the client's business."""
     return hashlib.sha256(issuer.encode(errors="replace")).hexdigest()[:16]
-
-
-def without_refused_hints(native: NativeRequest, request: Request, refusal: ModelError) -> Request | None:
-    """What to try next. The client tuned its request for another model, and cannot know what this one takes."""
-    if refusal.kind != "invalid_request" or refusal.status not in (400, 422):
-        return None
-    said = refusal.message.lower()
-    named = (name for words, names in _HINTS.items() if words.search(said) for name in names)
-    if not (refused := [name for name in named if request.settings.get(name) is not None]):
-        return None
-    for name in refused:
-        native.drop(name)
-    return replace(request, settings={k: v for k, v in request.settings.items() if k not in refused})
 
 
 def _takes_cache_markers(target: Target) -> bool:

@@ -71,7 +71,7 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True):
     ] = 0
     hidden_output_tokens: Annotated[int, "Most tokens that it writes beyond the output limit. Likewise."] = 0
     thinking: Annotated[
-        Literal["adaptive", "budget", "nova"] | None, "Anthropic, Bedrock: how to ask for reasoning."
+        Literal["adaptive", "budget", "nova"] | None, "Anthropic, Bedrock, Gemini: how to ask for reasoning."
     ] = None
     thinking_off: Annotated[str, "Claude: the thinking type for effort `none`."] = "disabled"
     rich_results: Annotated[bool, "Bedrock: tool results may hold images and a status."] = False

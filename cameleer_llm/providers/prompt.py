@@ -13,11 +13,9 @@ from cameleer_llm.core.output import ANY_OBJECT, Output
 from cameleer_llm.core.request import NativeRequest, Request, to_json
 from cameleer_llm.providers.codec import OutputFormat, Prompt, WireFormat
 from cameleer_llm.providers.foreign import translated
+from cameleer_llm.providers.hints import HINTS, hints_named_in
 from cameleer_llm.providers.target import Target, overlay
 
-# These tune an answer without changing what is asked. A fallback that cannot take one goes without it:
-# refusing would make it fail at the very moment that it is needed.
-_HINTS = ("temperature", "top_p", "seed", "reasoning_effort", "thinking_budget", "parallel_tool_calls")
 _NO_OPTIONS = CallOptions()
 
 
@@ -32,7 +30,8 @@ class PromptMaker:
         if target.api != "openai-chat" or target.preset.takes_back_reasoning:
             self._issuers.add(target.api)  # Reasoning found in a body or a dict tells only its format.
         unwanted = (*wire_format.lacks, *target.preset.rejects)
-        self._dropped = {name: None for name in _HINTS if is_fallback and name in unwanted}
+        # A fallback that cannot take a hint goes without it: refusing would make it fail just when it is needed.
+        self._dropped = {name: None for name in HINTS if is_fallback and name in unwanted}
         self._is_fallback = is_fallback
         self._defaults = replace(target.options, **self._dropped)
         names = (name for name in CallOptions.__struct_fields__ if name != "additional_body_property")
@@ -69,14 +68,26 @@ class PromptMaker:
             prompt.instructions = [Message.system("\n\n".join(system))]
         return prompt
 
-    def without_hints(self, request: Request | NativeRequest, refusal: ModelError) -> Request | None:
-        """What a fallback tries next. Which values and combinations each model takes is too much to list."""
-        if not (self._is_fallback and isinstance(request, Request) and refusal.kind == "invalid_request"):
+    def without_hints(
+        self, request: Request, native: NativeRequest | None, refusal: ModelError
+    ) -> Request | None:
+        """What to try next, if the request was tuned for another model: a gateway client's, or a fallback's.
+
+        Which values and combinations each model takes is too much to list.
+        """
+        if refusal.kind != "invalid_request" or refusal.status not in (400, 422):
             return None
-        options = self._options(request)
-        if refusal.status not in (400, 422) or all(getattr(options, name) is None for name in _HINTS):
+        settings = request.settings
+        if native and (refused := [n for n in hints_named_in(refusal) if settings.get(n) is not None]):
+            settings = {name: value for name, value in settings.items() if name not in refused}
+        elif self._is_fallback and (refused := _hints_in(self._options(request))):
+            settings = settings | dict.fromkeys(refused)
+        else:
             return None
-        return replace(request, settings=request.settings | dict.fromkeys(_HINTS))
+        if native:
+            for name in refused:
+                native.drop(name)
+        return replace(request, settings=settings)
 
     def translated(self, request: NativeRequest) -> Request:
         return translated(request, self._target, self._format, self._issuers)
@@ -125,6 +136,11 @@ class PromptMaker:
             schema = to_json(output.schema).decode()
             instruction = f"Give your answer as JSON alone, fitting this JSON Schema: {schema}"
             prompt.instructions.append(Message.system(instruction))
+
+
+def _hints_in(options: ModelOptions) -> list[str]:
+    values = {name: getattr(options, name) for name in HINTS}
+    return [name for name, value in values.items() if value not in (None, getattr(_NO_OPTIONS, name))]
 
 
 @lru_cache(maxsize=256)

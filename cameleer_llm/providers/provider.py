@@ -3,7 +3,7 @@
 import importlib
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property, partial
 
 from cameleer_llm.core.errors import ModelError, bad_reply, invalid_request
@@ -11,20 +11,18 @@ from cameleer_llm.core.messages import Json
 from cameleer_llm.core.output import output_for_schema
 from cameleer_llm.core.reply import Billing, Embeddings, Reply, Result
 from cameleer_llm.core.request import EmbeddingRequest, NativeRequest, Request, to_json
-from cameleer_llm.core.stream import Event, Stream, ToolCallDelta, replay
+from cameleer_llm.core.stream import Stream
 from cameleer_llm.core.usage import Rates
 from cameleer_llm.providers.codec import (
     EmbeddingFormat,
-    StreamDecoder,
     WireFormat,
     decode_json,
     with_extra_fields,
 )
 from cameleer_llm.providers.failures import readable, reported_error
-from cameleer_llm.providers.foreign import without_refused_hints
+from cameleer_llm.providers.live_stream import LiveStream
 from cameleer_llm.providers.media import write_body
 from cameleer_llm.providers.prompt import PromptMaker
-from cameleer_llm.providers.relay import Relay
 from cameleer_llm.providers.target import Target, overlay
 from cameleer_llm.providers.upstream import MALFORMED, Incoming, Upstream, unreadable
 from cameleer_llm.providers.vectors import packed, unpacked
@@ -102,22 +100,21 @@ class ChatProvider(Provider):
             body = self._encode_for_client(request) if native else self._encode(request)
             incoming = await self.upstream.post(self._urls[request.stream], body, headers)
             if decoder is None or self._answered_whole(incoming):
-                return Stream(self.read_reply(await self._read_json(incoming), request, incoming))
+                return Stream(self._read_reply(request, incoming, await self._read_json(incoming)))
         except ModelError as error:
             self.upstream.blame(error, incoming)
             if amended := self._format.recover(error, target):
                 self.target = amended
                 self.upstream.add_headers(amended.options.additional_header)
-            elif plainer := (
-                without_refused_hints(native, request, error)
-                if native and isinstance(request, Request)
-                else self._prompts.without_hints(request, error)
+            elif isinstance(request, Request) and (
+                plainer := self._prompts.without_hints(request, native, error)
             ):
                 request = plainer
             else:
                 raise
         else:
-            return await _LiveStream(self, request, incoming, decoder).opened()
+            read_reply = partial(self._read_reply, request, incoming)
+            return await LiveStream(self.upstream, incoming, decoder, read_reply).opened()
         return await self.open(request, native)
 
     async def count_tokens(self, request: NativeRequest) -> int | None:
@@ -161,7 +158,7 @@ class ChatProvider(Provider):
             body = overlay(self.target.preset.body, body)
         return write_body(with_extra_fields(body, extra) if extra else body)
 
-    def read_reply(self, body: Json, request: Request | NativeRequest, incoming: Incoming) -> Reply:
+    def _read_reply(self, request: Request | NativeRequest, incoming: Incoming, body: Json) -> Reply:
         try:
             reply = self._format.decode(body, self.target.issuer)
             self._stamp(reply, body, incoming)
@@ -182,78 +179,6 @@ class ChatProvider(Provider):
         elif request.output:
             reply.parse_output(request.output)
         return reply
-
-
-class _LiveStream(Stream[Reply]):
-    def __init__(
-        self,
-        provider: ChatProvider,
-        request: Request | NativeRequest,
-        incoming: Incoming,
-        decoder: StreamDecoder,
-    ) -> None:
-        super().__init__()
-        self._provider = provider
-        self._request = request
-        self._incoming = incoming
-        self._decoder = decoder
-        self._shown = False
-        self._pass_on: Callable[[bytes], bool] | None = None
-        self._error: ModelError | None = None
-
-    async def opened(self) -> "_LiveStream":
-        self._decoder.events = list(await self.read())
-        self.characters = 0  # They are counted when the caller reads them.
-        return self
-
-    async def read(self) -> Sequence[Event]:
-        decoder = self._decoder
-        while not decoder.events:
-            if self._error is not None:
-                # Raised only now, so that the events before it arrive wherever the bytes were split.
-                self._error.attempts = self.failed_attempts + self._error.attempts[-1:]
-                raise self._error
-            if self.result is not None:
-                return ()
-            try:
-                data = b"" if decoder.done else await self._incoming.read(self._pass_on)
-                decoder.feed(data)
-                if not data:
-                    await self._end()
-            except BaseException as error:
-                if not isinstance(error, (ModelError, *MALFORMED)):
-                    await self.aclose()
-                    raise
-                failure = error if isinstance(error, ModelError) else unreadable(error)
-                self.broken_by = failure.kind
-                await self.aclose()
-                self._error = self._provider.upstream.blame(failure, self._incoming)
-        events, decoder.events, self._shown = decoder.events, [], True
-        for event in events:
-            self.characters += len(
-                event.arguments if type(event) is ToolCallDelta else getattr(event, "text", "")
-            )
-        return events
-
-    def divert(self, write: Callable[[bytes], bool]) -> None:
-        if isinstance(self._decoder, Relay):
-            self._pass_on = partial(self._decoder.pass_on, write)
-
-    async def _end(self) -> None:
-        decoder = self._decoder
-        await self._incoming.linger()
-        await self._incoming.aclose()
-        reply = self._provider.read_reply(decoder.body(), self._request, self._incoming)
-        decoder.accept(reply)
-        if not self._shown and not decoder.events:
-            decoder.events = replay(reply)
-        self._finish(reply)
-
-    async def aclose(self) -> None:
-        if isinstance(relay := self._decoder, Relay):
-            self.characters, relay.characters_passed_on = self.characters + relay.characters_passed_on, 0
-        self._cut()
-        await self._incoming.aclose()
 
 
 class EmbeddingProvider(Provider):

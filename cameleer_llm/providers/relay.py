@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import Reply
-from cameleer_llm.core.stream import Frames, ToolCallDelta
+from cameleer_llm.core.stream import Frames
 from cameleer_llm.providers.codec import StreamDecoder, decode_json
 from cameleer_llm.providers.failures import reported_error
 from cameleer_llm.providers.framing import KEEP_ALIVE
@@ -20,6 +20,8 @@ class Relay(StreamDecoder):
 
     text_prefix: bytes
     """What comes before the JSON in a frame of text."""
+    surplus = b""
+    """What the vendor repeats in each frame, and the client must not get again."""
 
     def __init__(self, decoder: StreamDecoder) -> None:
         super().__init__()
@@ -28,7 +30,6 @@ class Relay(StreamDecoder):
         self._between_frames = False
         self._unsent: list[bytes] = []
         self._skimmed = bytearray()
-        self.characters_passed_on = 0
 
     @abstractmethod
     def skim(self, payload: bytes) -> str | None:
@@ -47,6 +48,8 @@ class Relay(StreamDecoder):
 
     def pass_on(self, write: Callable[[bytes], bool], data: bytes) -> bool:
         """In place of `feed`, if the read is one whole frame of text, as nearly all are, and `write` takes it."""
+        if self.surplus:
+            data = data.replace(self.surplus, b"")
         payload = data.removeprefix(self.text_prefix)
         if payload is data or not self._between_frames or data[-2:] != b"\n\n":
             return False
@@ -56,32 +59,30 @@ class Relay(StreamDecoder):
             return False
         if text is None or not write(data):
             return False
-        self.characters_passed_on += len(text)
         self._skimmed += text.encode()
         return True
 
     def feed(self, data: bytes) -> None:
-        said: list[str] = []
         try:
             for payload in self._frames.feed(data) if data else self._frames.end():
                 if not self.done:
-                    self._take(payload.replace(b"\n", b" "), said)
+                    self._take(payload.replace(b"\n", b" "))
         finally:
             if self._began and (self._unsent or (self._between_frames and data.startswith(b":"))):
-                self.events.append(Frames(b"".join(self._unsent) or KEEP_ALIVE, "".join(said)))
+                self.events.append(Frames(b"".join(self._unsent) or KEEP_ALIVE))
                 self._unsent.clear()
         self._between_frames = self._began and data.endswith(b"\n\n")
 
-    def _take(self, payload: bytes, said: list[str]) -> None:
+    def _take(self, payload: bytes) -> None:
         decoder = self._decoder
+        trimmed = payload.replace(self.surplus, b"") if self.surplus else payload
         try:
-            text = self.skim(payload) if self._began else None
+            text = self.skim(trimmed) if self._began else None
         except ValueError:
             text = None
         if text is not None:
             self._skimmed += text.encode()
-            self._unsent.append(b"%b%b\n\n" % (self.text_prefix, payload))
-            said.append(text)
+            self._unsent.append(b"%b%b\n\n" % (self.text_prefix, trimmed))
             return
         self._catch_up()
         if payload == b"[DONE]":
@@ -92,17 +93,19 @@ class Relay(StreamDecoder):
             raise reported_error(chunk)
         if frames := self.forward(chunk, payload):
             self._unsent.append(frames)
-        for event in decoder.events:
+        if decoder.take_events():
             self._began = True
-            said.append(event.arguments if isinstance(event, ToolCallDelta) else getattr(event, "text", ""))
-        decoder.events.clear()
         self.done = decoder.done
 
     def _catch_up(self) -> None:
         if self._skimmed:
             self.add(self.text_chunk(self._skimmed.decode()))
             self._skimmed.clear()
-            self._decoder.events.clear()
+            self._decoder.take_events()
+
+    def characters(self) -> int:
+        self._catch_up()
+        return self._decoder.characters()
 
     def add(self, chunk: Json) -> None:
         self._decoder.add(chunk)

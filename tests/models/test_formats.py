@@ -309,6 +309,13 @@ async def test_bad_messages_are_a_400_that_names_them(sim, messages, complaint):
             "LOW",
         ),
         (
+            "gemini",
+            "gemini-2.5-flash",
+            {"reasoning_effort": "low"},
+            "generationConfig/thinkingConfig",
+            {"thinkingBudget": 2048},
+        ),
+        (
             "ollama",
             "qwen3",
             {"seed": 1, "additional_body_property": {"options.num_ctx": 8}},

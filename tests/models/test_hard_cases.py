@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from urllib.parse import quote
 
 import msgspec
 import pytest
@@ -10,7 +11,9 @@ from azure.core.credentials import AccessToken
 
 from cameleer_llm import ConfigError, Image, Message, Model, ModelError, Usage, to_messages
 from cameleer_llm.core.request import NativeRequest, Request
+from cameleer_llm.providers.failures import http_error
 from cameleer_llm.testing import Answer, Fault, Verbatim
+from tests.gateway.sdks import gateway
 from tests.models.common import CITY, WEATHER, ask
 
 HALF = 'data: {"choices": [{"delta": {"content": "Half"}}]}\n\n'
@@ -116,6 +119,19 @@ async def test_a_fallback_is_not_sunk_by_tuning_that_it_refuses(sim, hints):
     fallback = Model(sim.endpoint("anthropic", "claude-haiku-4-5"))
     model = Model(sim.endpoint("openai-chat", "llama"), max_retries=0, fallback_models=[fallback])
     assert (await model.complete("Hi", **hints)).text == "Still here"
+
+
+async def test_a_gateways_fallback_goes_without_tuning_even_if_the_refusal_names_none(sim):
+    sim.script(Fault(503), Fault(400, "Invalid argument."), "Still here")
+    fallback = quote(sim.endpoint("gemini"), safe="")
+    async with gateway(m=f"{sim.endpoint('openai-chat')}&maxRetries=0&fallbackModels={fallback}") as served:
+        assert b"Still here" in (await served.post("chat", temperature=0)).raw
+    assert [b"temperature" in request.raw for request in sim.requests] == [True, True, False]
+
+
+def test_a_retry_date_that_no_clock_can_hold_is_ignored():
+    error = http_error(429, {"retry-after": f"Mon, 01 Jan {'9' * 20} 00:00:00 GMT"}, b"")
+    assert (error.kind, error.retry_after) == ("rate_limit", None)
 
 
 async def test_built_in_tools_and_their_credentials_stay_with_their_api(sim):

@@ -22,6 +22,7 @@ from cameleer_llm.core.messages import (
 )
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.request import ToolSpec, to_json
+from cameleer_llm.providers.claude import budget_for
 from cameleer_llm.providers.codec import Prompt, decode_json, present
 from cameleer_llm.providers.media import Base64
 from cameleer_llm.providers.schemas import gemini_schema
@@ -50,7 +51,7 @@ def encode(prompt: Prompt, target: Target) -> Json:
         topP=options.top_p,
         stopSequences=options.stop or None,
         seed=options.seed,
-        thinkingConfig=_thinking(options) or None,
+        thinkingConfig=_thinking(options, target) or None,
         responseMimeType="application/json" if prompt.output or prompt.json_mode else None,
         responseJsonSchema=prompt.output and prompt.output.schema,
     )
@@ -84,10 +85,12 @@ def _continuation_in(part: Part) -> str | None:
     return part.opaque.get("continuationToken") if isinstance(part, Unknown) and part.opaque else None
 
 
-def _thinking(options: ModelOptions) -> Json:
+def _thinking(options: ModelOptions, target: Target) -> Json:
     effort, budget = options.reasoning_effort, options.thinking_budget
     if effort == "none":
         effort, budget = None, 0
+    elif effort and not budget and target.preset.thinking == "budget":
+        budget = budget_for(effort, options.max_tokens)
     return present(
         thinkingLevel=None if effort is None or budget else "HIGH" if effort == "max" else effort.upper(),
         thinkingBudget=budget,

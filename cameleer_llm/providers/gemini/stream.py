@@ -1,7 +1,5 @@
-import msgspec
-
-from cameleer_llm.core.messages import Json
-from cameleer_llm.core.stream import ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
+from cameleer_llm.core.messages import Json, parse_tool_call
+from cameleer_llm.core.stream import ReasoningDelta, TextDelta, whole_call
 from cameleer_llm.providers.codec import StreamDecoder, count, cut_short, mint_call_id
 from cameleer_llm.providers.gemini.reply import OUR_CALL_ID, is_blocked, parts_of
 
@@ -38,11 +36,7 @@ class GeminiStream(StreamDecoder):
         if call := part.get("functionCall"):  # Calls arrive whole.
             if not (call_id := call.get("id")):
                 call_id = part[OUR_CALL_ID] = mint_call_id()
-            arguments = msgspec.json.encode(call.get("args") or {}).decode()
-            self.events += [
-                ToolCallStart(self._calls, call_id, call["name"]),
-                ToolCallDelta(self._calls, arguments),
-            ]
+            self.events += whole_call(self._calls, parse_tool_call(call_id, call["name"], call.get("args")))
             self._calls += 1
         if call or "text" not in part:
             self._parts.append((part, []))

@@ -1,9 +1,7 @@
-import msgspec
-
 from cameleer_llm.core.errors import bad_reply
-from cameleer_llm.core.messages import Json, Message, Part, Reasoning, Text, parse_tool_call
+from cameleer_llm.core.messages import Json, Message, Part, Reasoning, Text, ToolCall, parse_tool_call
 from cameleer_llm.core.reply import Reply
-from cameleer_llm.core.stream import ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
+from cameleer_llm.core.stream import ReasoningDelta, TextDelta, whole_call
 from cameleer_llm.core.usage import Usage
 from cameleer_llm.providers.codec import StreamDecoder, count, cut_short, mint_call_id, text_of
 from cameleer_llm.providers.framing import Lines
@@ -16,17 +14,18 @@ def decode(body: Json, issuer: str) -> Reply:
     parts: list[Part] = [Reasoning(message["thinking"])] if message.get("thinking") else []
     if message.get("content"):
         parts.append(Text(text_of(message["content"])))
-    for call in message.get("tool_calls") or ():
-        function = call["function"]
-        parts.append(
-            parse_tool_call(call.get("id") or mint_call_id(), function["name"], function.get("arguments"))
-        )
+    parts += map(_tool_call, message.get("tool_calls") or ())
     return Reply(
         Message("assistant", tuple(parts), issuer),
         body.get("done_reason") or "stop",
         usage=Usage(count(body, "prompt_eval_count"), count(body, "eval_count")),
         model=body.get("model") or "",
     )
+
+
+def _tool_call(call: Json) -> ToolCall:
+    call["id"] = call.get("id") or mint_call_id()
+    return parse_tool_call(call["id"], call["function"]["name"], call["function"].get("arguments"))
 
 
 class OllamaStream(StreamDecoder):
@@ -49,13 +48,7 @@ class OllamaStream(StreamDecoder):
             self._text.append(text)
             self.events.append(TextDelta(text))
         for call in message.get("tool_calls") or ():
-            call["id"] = call.get("id") or mint_call_id()
-            function, position = call["function"], len(self._calls)
-            arguments = msgspec.json.encode(function.get("arguments") or {}).decode()
-            self.events += [
-                ToolCallStart(position, call["id"], function["name"]),
-                ToolCallDelta(position, arguments),
-            ]
+            self.events += whole_call(len(self._calls), _tool_call(call))
             self._calls.append(call)
 
     def body(self) -> Json:

@@ -1,5 +1,6 @@
 """Relays Chat Completions, and straightens what vendors bend so that OpenAI's SDK reads it right."""
 
+import re
 from typing import Literal
 
 import msgspec
@@ -13,24 +14,33 @@ from cameleer_llm.providers.relay import Relay
 
 CHUNK = "chat.completion.chunk"
 _TEXT_FIELDS = ("content", "reasoning_content", "reasoning")
+_ROLE = re.compile(rb'(?<=\{)"role": ?"assistant",|, ?"role": ?"assistant"')
 
 
 class _Function(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     arguments: str
+    name: None = None
 
 
 class _Fragment(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     index: int
     function: _Function
+    type: Literal["function"] = "function"
 
 
 class _Delta(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """Any other field may need the decoder or a repair."""
+
     content: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
+    reasoning_details: list[Json] | None = None
+    tool_calls: tuple[_Fragment, ...] | None = None
     role: None = None
     refusal: None = None
-    tool_calls: tuple[_Fragment] | None = None
+    function_call: None = None
+    channel: str | None = None  # Groq
+    token_id: int | None = None  # Together
 
 
 class _Choice(msgspec.Struct, gc=False):
@@ -99,37 +109,48 @@ class ChatRelay(Relay):
         self._abridged = False
         self._writing: str | int = "content"
         """The field, or the place of the call, that a skimmed frame may add to."""
+        self._detail: Json = {}
+        """The entry of `reasoning_details` that goes with that field."""
 
     def skim(self, payload: bytes) -> str | None:
-        delta = _decode_text(payload).choices[0].delta
-        if delta.tool_calls:
-            fragment, has_text = (
-                delta.tool_calls[0],
-                delta.content or delta.reasoning or delta.reasoning_content,
-            )
-            return fragment.function.arguments if fragment.index == self._writing and not has_text else None
-        if self._writing == "content":
-            return None if delta.reasoning_content or delta.reasoning else delta.content
-        if self._writing == "reasoning":
-            return None if delta.content or delta.reasoning_content else delta.reasoning
-        if self._writing == "reasoning_content":
-            return None if delta.content or delta.reasoning else delta.reasoning_content
-        return None
+        delta, writing = _decode_text(payload).choices[0].delta, self._writing
+        calls, thinks = (
+            delta.tool_calls,
+            delta.reasoning_content or delta.reasoning or delta.reasoning_details,
+        )
+        if writing == "content":
+            return None if calls or thinks else delta.content
+        if isinstance(writing, int):
+            if not calls or len(calls) > 1 or calls[0].index != writing or delta.content or thinks:
+                return None
+            return calls[0].function.arguments
+        text: str | None = getattr(delta, writing)
+        if not text or calls or delta.content or (delta.reasoning and delta.reasoning_content):
+            return None
+        return text if (delta.reasoning_details or []) == self._details_with(text) else None
+
+    def _details_with(self, text: str) -> list[Json]:
+        """OpenRouter sends reasoning twice: as text, and as the next piece of a signed block."""
+        detail = self._detail
+        return [detail | {"summary" if "summary" in detail else "text": text}] if detail else []
 
     def text_chunk(self, text: str) -> Json:
-        if isinstance(self._writing, str):
-            return {"choices": [{"delta": {self._writing: text}}]}
-        return {
-            "choices": [
-                {"delta": {"tool_calls": [{"index": self._writing, "function": {"arguments": text}}]}}
-            ]
-        }
+        delta: Json
+        if isinstance(self._writing, int):
+            delta = {"tool_calls": [{"index": self._writing, "function": {"arguments": text}}]}
+        elif self._writing == "content":
+            delta = {"content": text}
+        else:
+            delta = {self._writing: text, "reasoning_details": self._details_with(text)}
+        return {"choices": [{"delta": delta}]}
 
     def forward(self, chunk: Json, payload: bytes) -> bytes:
         self._tracker.owners.clear()
         self.add(chunk)
         if not chunk.get("choices"):
             return b"" if chunk.get("usage") else data_frame(chunk | {"choices": []})
+        if self._has_role and (role := _ROLE.search(payload)):
+            self.surplus = role[0]
         choices = list(map(self._fit_choice, chunk["choices"]))
         fitted = {**chunk, "object": CHUNK, "choices": choices}
         if chunk.get("usage"):
@@ -162,6 +183,11 @@ class ChatRelay(Relay):
         for name, value in tuple(delta.items()) if index == 0 else ():
             if type(value) is list and _lacks_indexes(value):
                 self._lists.setdefault(name, []).extend(delta.pop(name))
+        match delta.get("reasoning_details"):
+            case [dict(detail)] if not (detail.get("signature") or detail.get("data")):
+                self._detail = detail
+            case _:
+                self._detail = {}
         return choice | {"index": index, "delta": delta}
 
     def _fit_call(self, fragment: Json, call: StreamedCall) -> Json:

@@ -23,7 +23,7 @@ class ResponsesRelay(Relay):
         self._positions: dict[object, int] = {}
         self._first_parts: dict[object, int] = {}
         self._ending: Json = {}
-        self._expect("response.output_text.delta")
+        self._expect("")
 
     def _expect(self, kind: str) -> None:
         self._kind, self.text_prefix = kind, b"event: %b\ndata: " % kind.encode("unicode_escape")
@@ -33,7 +33,8 @@ class ResponsesRelay(Relay):
         return event.delta if event.type == self._kind else None
 
     def text_chunk(self, text: str) -> Json:
-        return {}  # The decoder takes the text from the finished item.
+        # Whatever its kind, it is only counted: the decoder takes the text from the finished item.
+        return {"type": "response.output_text.delta", "delta": text}
 
     def forward(self, chunk: Json, payload: bytes) -> bytes:
         self.add(chunk)
@@ -43,12 +44,10 @@ class ResponsesRelay(Relay):
         if fixed := self._indexes(chunk):
             self._expect("")
             return named_frame(chunk | fixed)
-        if self._decoder.events and "delta" in chunk:
-            self._expect(chunk["type"])
-        elif chunk.get("type") == "response.custom_tool_call_input.delta":
-            self._began = (
-                True  # The decoder has no event for it, but it may be all that Codex is sent for minutes.
-            )
+        # The decoder has no event for a custom tool's input, but it may be all that Codex is sent for minutes.
+        is_custom = chunk.get("type") == "response.custom_tool_call_input.delta"
+        self._began |= is_custom
+        self._expect(chunk["type"] if is_custom or (self._decoder.events and "delta" in chunk) else "")
         return named_frame(chunk, payload)
 
     def _indexes(self, chunk: Json) -> Json:
