@@ -88,6 +88,14 @@ def declare(node: Node, engine: Engine, problems: Problems) -> None:
         )
 
 
+def imported(name: str, folder: Path = Path()) -> Any:
+    """The user's `module` or `module:name`. It may be in the working directory, or in a route file's folder."""
+    sys.path += [
+        path for path in dict.fromkeys([str(Path.cwd()), str(folder.resolve())]) if path not in sys.path
+    ]
+    return pkgutil.resolve_name(name)
+
+
 def create(name: str, folder: Path, properties: dict[str, Any]) -> Any:
     name = name.removeprefix("#class:")
     short = re.sub(r"^(Spring)?Redis(String)?", "Redis", name.rpartition(".")[2])
@@ -99,9 +107,8 @@ def create(name: str, folder: Path, properties: dict[str, Any]) -> Any:
         if "Repository" in short:
             hint = "Leave the repository out: keys go to the store."
         raise ConfigError(f"The Java class '{name.rpartition('.')[2]}' is not supported. {hint}")
-    sys.path += [path for path in {str(folder.resolve()), str(Path.cwd())} if path not in sys.path]
     try:
-        found = pkgutil.resolve_name(name)
+        found = imported(name, folder)
         return found(**properties) if isinstance(found, type) or properties else found
     except Exception as error:
         raise ConfigError(f"Cannot make a bean of '{name}': {type(error).__name__}: {error}") from error

@@ -323,6 +323,27 @@ async def test_a_waiting_run_ends_the_exchange_with_202_and_only_the_run_resumes
     assert (len(shop.seen["pay"]), shop.seen["after"], shop.sim.count) == (1, [], 2)
 
 
+@pytest.mark.parametrize("approval", [False, True])
+async def test_every_turns_thinking_is_stripped_from_a_stream_and_from_a_late_result(shop, sim, approval):
+    sim.script(Answer("<think>a</think>Wait. ", tool_calls=[REFUND]), "<think>b</think>Done")
+    step = shop.agent(onComplete="mock:done", parameters={"streaming": not approval, "stripThinking": True})
+    async with shop.runtime(shop.refund(approval=approval), route("direct:ask", step)) as runtime:
+        body = (await ask(runtime)).body
+        if approval:
+            await runtime.engine.store.run(calls.approve, json.loads(body)["pending"][0]["id"], "")
+            await until(lambda: shop.seen["done"])
+            body = shop.seen["done"][0].body
+    assert body == ("Done" if approval else "Wait. Done")
+
+
+async def test_a_run_of_an_endpoint_that_no_route_names_goes_on_after_approval(shop):
+    async with shop.runtime(shop.refund(approval=True)) as runtime:
+        waiting = json.loads((await runtime.send(f"{shop.model}&tags=shop&onComplete=mock:done", "Go")).body)
+        await runtime.engine.store.run(calls.approve, waiting["pending"][0]["id"], "")
+        await until(lambda: shop.seen["done"])
+    assert (shop.seen["done"][0].body, len(shop.seen["pay"])) == ("Done", 1)
+
+
 async def test_a_run_that_fails_after_waiting_is_reported_and_can_be_retried(shop, sim):
     sim.script(calling(REFUND), Fault(503, "Down"))
     async with shop.runtime(

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import subprocess
+import sys
 
 import httpx
 import pytest
@@ -29,6 +30,27 @@ def route(tmp_path):
 async def send(runtime, body="Hi", **headers):
     async with runtime:
         return await runtime.send("direct:in", body, headers=headers)
+
+
+async def test_a_turn_that_only_calls_a_tool_does_not_turn_a_conversation_into_text(sim, route):
+    call = {"id": "call_1", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+    turns = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "call_1", "content": "Seen"},
+    ]
+    await send(route(sim.endpoint("openai-chat")), turns)
+    assert [each["role"] for each in sim.requests[0].body["messages"]] == ["user", "assistant", "tool"]
+
+
+async def test_an_output_class_is_found_beside_the_routes(sim, route, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "own_shapes.py").write_text("import msgspec\nclass Town(msgspec.Struct):\n    name: str")
+    sim.script('{"name": "Oslo"}')
+    assert (
+        await send(route(sim.endpoint("openai-chat", output_class="own_shapes:Town")))
+    ).body == '{"name": "Oslo"}'
+    assert sim.requests[0].body["response_format"]["json_schema"]["name"] == "Town"
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -4,17 +4,18 @@ from collections.abc import AsyncGenerator
 
 import msgspec
 
+from cameleer_llm.agent.outcomes import Outcome
 from cameleer_llm.agent.run import Run
 from cameleer_llm.agent.streams import RunStream
 from cameleer_llm.components.agents.tool_step import ToolStep
 from cameleer_llm.components.agents.toolbox import Toolbox
 from cameleer_llm.components.models.chat import Chat, hosted_tools
 from cameleer_llm.components.models.endpoint import ModelEndpoint
-from cameleer_llm.components.models.headers import report_reply, set_headers
+from cameleer_llm.components.models.headers import report_reply, set_headers, spending
 from cameleer_llm.components.models.prompts import Question
 from cameleer_llm.components.models.thinking import ThinkingFilter
 from cameleer_llm.core.errors import ConfigError
-from cameleer_llm.core.output import Output
+from cameleer_llm.core.stream import TextDelta
 from cameleer_llm.engine import Endpoint, Exchange
 
 
@@ -23,32 +24,42 @@ class ChatWithTools(Chat):
         super().__init__(models, endpoint)
         self._step = ToolStep(models, endpoint, hosted_tools(models.options))
 
-    async def answer(
-        self, exchange: Exchange, question: Question, output: Output | None, thinking: ThinkingFilter
-    ) -> None:
-        run = await self._step.run(exchange, question, None)
-        exchange.body = _body(run, output, thinking)
-        self._report(exchange, run, thinking)
+    async def answer(self, exchange: Exchange, question: Question) -> None:
+        self._end(exchange, question, await self._step.run(exchange, question, None))
 
-    async def chunks(
-        self, exchange: Exchange, question: Question, output: Output | None, thinking: ThinkingFilter
-    ) -> AsyncGenerator[str]:
+    async def chunks(self, exchange: Exchange, question: Question) -> AsyncGenerator[str]:
         """Opens at the first text. A run that ends or waits before any gives an ordinary body."""
-        is_open = False
+        # A structured answer may be asked for again, so only the one that fits is passed on.
+        passes_text, is_open = not self._models.output(question.chosen), False
+        thinking = ThinkingFilter(active=question.strips_thinking)
         async with RunStream(lambda listener: self._step.run(exchange, question, listener)) as stream:
-            async for text in stream.text():
-                # A structured answer may be asked for again, so only the one that fits is passed on.
-                if not output and (text := thinking.feed(text)):
+            async for event in stream:
+                if isinstance(event, Outcome):  # The next turn may think again.
+                    thinking = ThinkingFilter(active=question.strips_thinking)
+                elif passes_text and isinstance(event, TextDelta) and (text := thinking.feed(event.text)):
                     if not is_open:
                         is_open = True
                         yield ""
                     yield text
         run = stream.run
         if not is_open:
-            exchange.body = _body(run, output, ThinkingFilter(active=question.strips_thinking))
-        elif run.status == "waiting" or run.messages[-1].role == "tool":
-            yield f"\n{_body(run, output, ThinkingFilter(active=False))}"
+            self._end(exchange, question, run)
+            return
+        if held_back := thinking.end():
+            yield held_back
+        if run.status == "waiting" or run.messages[-1].role == "tool":
+            yield f"\n{self._body(run, ThinkingFilter(active=False))}"
         self._report(exchange, run, thinking)
+
+    def _end(self, exchange: Exchange, question: Question, run: Run) -> None:
+        thinking = ThinkingFilter(active=question.strips_thinking)
+        exchange.body = self._body(run, thinking)
+        self._report(exchange, run, thinking)
+
+    def _body(self, run: Run, thinking: ThinkingFilter) -> str:
+        if run.status == "waiting":
+            return msgspec.json.encode({"id": run.id, "status": run.status, "pending": run.pending}).decode()
+        return self._step.answer_in(run.transcript, thinking)
 
     def _report(self, exchange: Exchange, run: Run, thinking: ThinkingFilter) -> None:
         if reply := run.transcript.last_reply:
@@ -57,9 +68,7 @@ class ChatWithTools(Chat):
         totals = {
             "CamelAiRunId": run.id,
             "CamelAiRunStatus": run.status,
-            "CamelAiCost": run.cost,
-            "CamelAiCacheReadTokens": usage.cache_read_tokens or None,
-            "CamelAiCacheWriteTokens": usage.cache_write_tokens or None,
+            **spending(usage, run.cost),
             "CamelOpenAIAgenticPromptTokens": usage.input_tokens,
             "CamelOpenAIAgenticCompletionTokens": usage.output_tokens,
             "CamelOpenAIAgenticTotalTokens": usage.total_tokens,
@@ -74,14 +83,6 @@ class ChatWithTools(Chat):
             exchange.stopped = True
         else:
             self._remember(exchange, run.messages)
-
-
-def _body(run: Run, output: Output | None, thinking: ThinkingFilter) -> str:
-    if run.status == "waiting":
-        return msgspec.json.encode({"id": run.id, "status": run.status, "pending": run.pending}).decode()
-    if output and run.messages[-1].role == "assistant":
-        return output.json_in(run.text)
-    return thinking.feed(run.text) + thinking.end()
 
 
 class ChatOfferingTools(Chat):

@@ -121,9 +121,5 @@ class Resumer:
             transcript.start.context, row.caller, f"{row.id}.{row.status}.{len(transcript.entries)}"
         )
         exchange.headers.update(CamelAiRunId=row.id, CamelAiRunStatus=row.status)
-        output = step.runner(transcript.start.chosen).output
-        is_answer = row.status == "completed"
-        exchange.body = (
-            row.error if not is_answer else output.json_in(transcript.text) if output else transcript.text
-        )
+        exchange.body = step.answer_in(transcript) if row.status == "completed" else row.error
         await self._engine.run(step.on_complete, exchange)

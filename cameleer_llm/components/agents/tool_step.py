@@ -1,7 +1,6 @@
 """The tool loop as a route step."""
 
 from collections import Counter
-from collections.abc import Mapping
 
 from cachetools import LRUCache
 
@@ -9,14 +8,15 @@ from cameleer_llm.agent.facade import ToolSource
 from cameleer_llm.agent.loop import Listener
 from cameleer_llm.agent.options import LoopOptions
 from cameleer_llm.agent.outcomes import digest
-from cameleer_llm.agent.run import LimitReached, NoSuchRun, Run, RunConflict, RunError
+from cameleer_llm.agent.run import LimitReached, NoSuchRun, Run, RunConflict, RunError, Transcript
 from cameleer_llm.agent.runner import Invocation, Runner, by_name
 from cameleer_llm.agent.tools import Tool
 from cameleer_llm.components.agents.resumer import Resumer
 from cameleer_llm.components.agents.state import LiveState, state_of
 from cameleer_llm.components.agents.toolbox import Toolbox
 from cameleer_llm.components.models.endpoint import ModelEndpoint, RouteModelOptions
-from cameleer_llm.components.models.prompts import Question, output_named
+from cameleer_llm.components.models.prompts import Question
+from cameleer_llm.components.models.thinking import ThinkingFilter
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.model_options import CallOptions
@@ -42,8 +42,8 @@ class ToolStep:
         self.name = self._options.agent_id or _stable_name(endpoint, self._options)
         self.tools: dict[str, Tool] = {}
         self.live_states: LRUCache[str, LiveState] = LRUCache(MAX_LIVE_STATES)
-        self._loop_options = _loop_options(models)
-        self._servers = _mcp_servers(self._options.mcp_server, self._options.mcp_timeout)
+        self._loop_options = _loop_options(self._options)
+        self._servers = _mcp_servers(self._options)
         endpoint.after_load(self._find_tools)
         endpoint.on_start(self._connect)
         endpoint.on_stop(self._disconnect)
@@ -68,21 +68,22 @@ class ToolStep:
 
     def runner(self, chosen: Json) -> Runner:
         """`chosen` holds what headers said of the model and the schema. It is stored with the run."""
-        options = self._options
-        model = self._models.model(chosen.get("model"), "CamelOpenAIModel")
-        output = output_named(chosen.get("schema"), chosen.get("class")) or output_named(
-            options.json_schema, options.output_class
-        )
-        envelope = self._toolbox.envelope
         return Runner(
-            model.pipeline.chat,
+            self._models.model(chosen.get("model")).pipeline.chat,
             self.tools,
             self._loop_options,
-            envelope,
-            output,
+            self._toolbox.envelope,
+            self._models.output(chosen),
             self._builtin_tools,
             self.name,
         )
+
+    def answer_in(self, transcript: Transcript, thinking: ThinkingFilter | None = None) -> str:
+        """A completed run's result, as a message's body."""
+        output = self._models.output(transcript.start.chosen)
+        if output and transcript.messages[-1].role == "assistant":
+            return output.json_in(transcript.text)
+        return (thinking or ThinkingFilter(active=self._options.strip_thinking)).whole(transcript.text)
 
     async def run(self, exchange: Exchange, question: Question, listener: Listener | None) -> Run:
         """Gives a run that is completed or waiting. A failure is raised, for the route's error handler."""
@@ -152,8 +153,7 @@ def _stable_name(endpoint: Endpoint, options: RouteModelOptions) -> str:
     return f"{name}.{seen[name]}"
 
 
-def _loop_options(models: ModelEndpoint) -> LoopOptions:
-    options = models.options
+def _loop_options(options: RouteModelOptions) -> LoopOptions:
     rounds = options.max_tool_iterations
     parallel = options.agent if options.parallel_tool_execution is None else options.parallel_tool_execution
     return LoopOptions(
@@ -168,9 +168,9 @@ def _loop_options(models: ModelEndpoint) -> LoopOptions:
     )
 
 
-def _mcp_servers(written: Mapping[str, str], timeout: float) -> list[ToolSource]:
-    if not written:
+def _mcp_servers(options: RouteModelOptions) -> list[ToolSource]:
+    if not options.mcp_server:
         return []
     from cameleer_llm.components.agents.mcp_servers import servers_named
 
-    return servers_named(written, timeout)
+    return servers_named(options.mcp_server, options.mcp_timeout)

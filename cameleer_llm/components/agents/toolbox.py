@@ -1,7 +1,5 @@
 """A runtime's tools, by tag, and the one envelope that they are called through."""
 
-import importlib
-import sys
 import traceback
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -10,6 +8,7 @@ from cameleer_llm.agent.envelope import Envelope
 from cameleer_llm.agent.runner import by_name
 from cameleer_llm.agent.tools import Tool
 from cameleer_llm.core.errors import ConfigError, suggest
+from cameleer_llm.engine.beans import imported
 from cameleer_llm.engine.errors import describe
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import AgentSettings
@@ -53,12 +52,10 @@ class Toolbox:
 
 
 def _tools_in(module_names: Sequence[str]) -> list[Tool]:
-    if module_names and "" not in sys.path:
-        sys.path.append("")  # The working directory, as with `python -m`.
     found = []
     for name in module_names:
         try:
-            module = importlib.import_module(name)
+            module = imported(name)
         except Exception as error:
             frames = (each for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>")
             where = next((f"{each.filename}:{each.lineno}: " for each in frames), "")

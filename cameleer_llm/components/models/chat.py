@@ -2,15 +2,15 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import Any
 
 from cameleer_llm.components.models.endpoint import ModelEndpoint, RouteModelOptions
 from cameleer_llm.components.models.headers import report_reply
-from cameleer_llm.components.models.prompts import Question, output_named, question_in
+from cameleer_llm.components.models.prompts import Question, question_in
 from cameleer_llm.components.models.thinking import ThinkingFilter
 from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.core.history import trim_history
 from cameleer_llm.core.messages import Json, Message
-from cameleer_llm.core.output import Output
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.request import ToolSpec
 from cameleer_llm.engine import Endpoint, Exchange
@@ -20,33 +20,23 @@ class Chat:
     def __init__(self, models: ModelEndpoint, endpoint: Endpoint) -> None:
         self._models = models
         self._options = options = models.options
-        self._output = output_named(options.json_schema, options.output_class)
         self._tools: list[Json | ToolSpec] = [*hosted_tools(options)]
         self._chunk_processor = endpoint.resolve(options.chunk_processor) if options.chunk_processor else None
 
     async def __call__(self, exchange: Exchange) -> None:
         question = await question_in(exchange, self._options)
-        output = output_named(question.chosen.get("schema"), question.chosen.get("class")) or self._output
-        thinking = ThinkingFilter(active=question.strips_thinking)
         if not question.streams:
-            await self.answer(exchange, question, output, thinking)
+            await self.answer(exchange, question)
             return
-        chunks = self.chunks(exchange, question, output, thinking)
+        chunks = self.chunks(exchange, question)
         if await anext(chunks, None) is not None:
             exchange.body = await self._process(chunks, exchange) if self._chunk_processor else chunks
 
-    async def answer(
-        self, exchange: Exchange, question: Question, output: Output | None, thinking: ThinkingFilter
-    ) -> None:
-        model = self._models.model(question.chosen.get("model"), "CamelOpenAIModel")
-        reply = await model.complete(
-            question.messages,
-            tools=self._tools,
-            output=output,
-            scope=exchange.unit.root.caller,
-            **question.settings,
-        )
-        text = thinking.feed(reply.text) + thinking.end()
+    async def answer(self, exchange: Exchange, question: Question) -> None:
+        model, output = self._models.model(question.chosen.get("model")), self._models.output(question.chosen)
+        reply = await model.complete(question.messages, output=output, **self._arguments(exchange, question))
+        thinking = ThinkingFilter(active=question.strips_thinking)
+        text = thinking.whole(reply.text)
         exchange.body = output.json_in(reply.message.answer) if output and reply.finish == "stop" else text
         if reply.tool_calls:
             exchange.body = [
@@ -54,17 +44,12 @@ class Chat:
             ]
         self._finish(exchange, question, reply, thinking)
 
-    async def chunks(
-        self, exchange: Exchange, question: Question, output: Output | None, thinking: ThinkingFilter
-    ) -> AsyncGenerator[str]:
+    async def chunks(self, exchange: Exchange, question: Question) -> AsyncGenerator[str]:
         """Its first chunk is empty, and means "open": what can be retried has then happened inside this step."""
-        model = self._models.model(question.chosen.get("model"), "CamelOpenAIModel")
+        model, output = self._models.model(question.chosen.get("model")), self._models.output(question.chosen)
+        thinking = ThinkingFilter(active=question.strips_thinking)
         async with model.stream(
-            question.messages,
-            tools=self._tools,
-            output=output,
-            scope=exchange.unit.root.caller,
-            **question.settings,
+            question.messages, output=output, **self._arguments(exchange, question)
         ) as stream:
             yield ""
             async for text in stream.text():
@@ -75,6 +60,9 @@ class Chat:
         if rest := output.json_in(stream.reply.message.answer) if output and output.wrapped else held_back:
             yield rest
         self._finish(exchange, question, stream.reply, thinking)
+
+    def _arguments(self, exchange: Exchange, question: Question) -> dict[str, Any]:
+        return {"tools": self._tools, "scope": exchange.unit.root.caller, **question.settings}
 
     def _finish(self, exchange: Exchange, question: Question, reply: Reply, thinking: ThinkingFilter) -> None:
         report_reply(exchange, reply, self._options, thinking.thought)

@@ -10,10 +10,14 @@ from msgspec import Meta
 
 from cameleer_llm.components.models.hosting import Hosting
 from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.core.messages import Json
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.options import Duration, Secret, plain_name, read_options
+from cameleer_llm.core.output import Output, output_for, output_for_schema
 from cameleer_llm.core.usage import listed_rates
 from cameleer_llm.engine import Endpoint
+from cameleer_llm.engine.beans import imported
+from cameleer_llm.engine.errors import describe
 from cameleer_llm.model import Model
 from cameleer_llm.providers.target import endpoint_for, overlay
 
@@ -92,17 +96,10 @@ class RouteModelOptions(ModelOptions, frozen=True):
 
 class ModelEndpoint:
     def __init__(self, endpoint: Endpoint) -> None:
-        values = _over_defaults(_read(endpoint.uri.options), _read(endpoint.defaults), endpoint.uri.scheme)
-        for name in ("fallback_models", "output_class", "tags", "mcp_server"):
-            if any(
-                plain_name(k.partition(".")[0]) == plain_name(name) and v in endpoint.data
-                for k, v in endpoint.uri.options.items()
-            ):
-                raise ConfigError(f"Message data cannot set {name}.")
-        for name in ("json_schema", "system_message", "developer_message", "user_message"):
-            if name in values:
-                values[name] = endpoint.resource(values[name])
+        self._folder = endpoint.folder
+        values = _values(endpoint)
         self.options = RouteModelOptions(**values)
+        self._output = self._output_named(self.options.json_schema, self.options.output_class)
         own = {name: value for name, value in values.items() if name in ModelOptions.__struct_fields__}
         self._written = endpoint_for(endpoint.uri.scheme, endpoint.uri.path).under(own)
         self._config = endpoint.engine.config
@@ -116,7 +113,7 @@ class ModelEndpoint:
         endpoint.on_start(self._start)
         endpoint.on_stop(self._stop)
 
-    def model(self, name: str | None, header: str) -> Model:
+    def model(self, name: str | None, header: str = "CamelOpenAIModel") -> Model:
         if not name and not self._has_model:
             raise ConfigError(f"The endpoint needs a model: add model=NAME, or set the {header} header.")
         if not name:
@@ -124,6 +121,23 @@ class ModelEndpoint:
         if name not in self._by_header:
             self._by_header[name] = Model(self._named(name), config=self._config, host=self._host)
         return self._by_header[name]
+
+    def output(self, chosen: Json) -> Output | None:
+        """What the answer must fit. `chosen` is what the message's headers ask for."""
+        return self._output_named(chosen.get("schema"), chosen.get("class")) or self._output
+
+    def _output_named(self, schema: str | None, class_name: str | None) -> Output | None:
+        if schema:
+            return output_for_schema(schema, "camel_schema")
+        if not class_name:
+            return None
+        try:
+            kind = imported(class_name, self._folder)
+        except Exception as error:
+            raise ConfigError(
+                f"outputClass must name a Python type, as module:Name. {describe(error)}"
+            ) from None
+        return output_for(kind)
 
     def _named(self, name: str) -> Any:
         return self._written.under({"model": name, "embedding_model": None})
@@ -139,6 +153,20 @@ class ModelEndpoint:
     async def _stop(self) -> None:
         for model in (self._default, *self._by_header.values()):
             await model.aclose()
+
+
+def _values(endpoint: Endpoint) -> dict[str, Any]:
+    written = endpoint.uri.options
+    values = _over_defaults(_read(written), _read(endpoint.defaults), endpoint.uri.scheme)
+    from_data = {
+        plain_name(name.partition(".")[0]) for name, value in written.items() if value in endpoint.data
+    }
+    for name in ("fallback_models", "output_class", "tags", "mcp_server"):
+        if plain_name(name) in from_data:
+            raise ConfigError(f"Message data cannot set {name}.")
+    for name in values.keys() & {"json_schema", "system_message", "developer_message", "user_message"}:
+        values[name] = endpoint.resource(values[name])
+    return values
 
 
 def _read(written: dict[str, str]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from cameleer_llm.components.models.endpoint import RouteModelOptions
 from cameleer_llm.core.reply import Reply, Result
+from cameleer_llm.core.usage import Usage
 from cameleer_llm.engine import Exchange
 
 
@@ -13,13 +14,19 @@ def report(exchange: Exchange, result: Result, more: Mapping[str, object]) -> No
         "CamelOpenAIPromptTokens": usage.input_tokens,
         "CamelOpenAICompletionTokens": usage.output_tokens,
         "CamelOpenAITotalTokens": usage.total_tokens,
-        "CamelAiCacheReadTokens": usage.cache_read_tokens or None,
-        "CamelAiCacheWriteTokens": usage.cache_write_tokens or None,
-        "CamelAiCost": result.cost,
         "CamelAiProvider": result.provider,
         "CamelAiSource": result.source,
     }
-    set_headers(exchange, {**common, **more})
+    set_headers(exchange, {**common, **spending(usage, result.cost), **more})
+
+
+def spending(usage: Usage, cost: float | None) -> dict[str, object]:
+    """Of one call, or of a whole run."""
+    return {
+        "CamelAiCacheReadTokens": usage.cache_read_tokens or None,
+        "CamelAiCacheWriteTokens": usage.cache_write_tokens or None,
+        "CamelAiCost": cost,
+    }
 
 
 def set_headers(exchange: Exchange, headers: Mapping[str, object]) -> None:

@@ -1,13 +1,11 @@
 """What a message asks of a model."""
 
 import mimetypes
-import pkgutil
 from typing import Any, NamedTuple
 
 from cameleer_llm.components.models.endpoint import RouteModelOptions
-from cameleer_llm.core.errors import ConfigError, invalid_request
+from cameleer_llm.core.errors import invalid_request
 from cameleer_llm.core.messages import Document, Image, Json, Message
-from cameleer_llm.core.output import Output, output_for, output_for_schema
 from cameleer_llm.engine import Exchange
 from cameleer_llm.engine.values import to_bool, to_bytes, to_text
 from cameleer_llm.model.inputs import read_conversation
@@ -62,17 +60,6 @@ def _texts(exchange: Exchange, names: dict[str, str]) -> Json:
     }
 
 
-def output_named(schema: str | None, class_name: str | None) -> Output | None:
-    if schema:
-        return output_for_schema(schema, "camel_schema")
-    if not class_name:
-        return None
-    try:
-        return output_for(pkgutil.resolve_name(class_name))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f"outputClass must name a Python type, as module:Name. {error}") from None
-
-
 def _flag(exchange: Exchange, header: str, default: bool) -> bool:
     value = exchange.headers.get(header)
     return default if value is None else to_bool(value)
@@ -85,10 +72,7 @@ def _prompt(body: Any, exchange: Exchange, options: RouteModelOptions) -> list[M
     if text:
         return [Message.user(text)]
     turns = body if isinstance(body, list) else [body]
-    if turns and all(
-        isinstance(each, Message) or (isinstance(each, dict) and each.keys() >= {"role", "content"})
-        for each in turns
-    ):
+    if turns and all(map(_is_turn, turns)):
         return read_conversation(turns)
     try:
         text = body if isinstance(body, str) else to_bytes(body).decode("utf-8-sig")
@@ -101,6 +85,12 @@ def _prompt(body: Any, exchange: Exchange, options: RouteModelOptions) -> list[M
             "There is no prompt: the body is empty, and userMessage is not set.", is_fit_to_log=True
         )
     return [Message.user(text)]
+
+
+def _is_turn(item: object) -> bool:
+    if isinstance(item, dict):
+        return "role" in item and ("content" in item or "tool_calls" in item)
+    return isinstance(item, Message)
 
 
 def _media(body: Any, exchange: Exchange) -> Image | Document | None:

@@ -35,6 +35,9 @@ class ThinkingFilter:
             self._state = "answer"
         return text
 
+    def whole(self, text: str) -> str:
+        return self.feed(text) + self.end()
+
     def end(self) -> str:
         if self._state == "thinking":
             self.thought = "".join([*self._thoughts, self._held]).strip()
