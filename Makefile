@@ -69,7 +69,7 @@ docs: .venv/.installed
 screenshot: .venv/.installed-dev  ## Needs chromium, and takes ten minutes.
 	$(BIN)/python -m docs.screenshot
 
-bench: .venv/.installed-dev $(foreach name,libraries litellm http,$(PEERS)/$(name)/.installed)  ## Or ROWS=gateway.
+bench: .venv/.installed-dev $(foreach name,libraries litellm ferro portkey http,$(PEERS)/$(name)/.installed)  ## Or ROWS=gateway.
 	$(BIN)/python -m benchmarks $(ROWS)
 
 bench-docs: .venv/.installed-dev  ## Write the latest results into the docs.
@@ -79,8 +79,13 @@ bench-docs: .venv/.installed-dev  ## Write the latest results into the docs.
 $(PEERS)/%/.installed: benchmarks/peers/%.txt benchmarks/peers/overrides.txt | $(BIN)/python
 	test -x $(PEERS)/uv/bin/uv || $(PIP) --target $(PEERS)/uv uv==0.14.0
 	$(PEERS)/uv/bin/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(PEERS)/uv/bin/uv pip install --quiet --python $(@D) --requirement $< --overrides $(word 2,$^)
+	$(PEERS)/uv/bin/uv pip install --quiet --compile-bytecode --python $(@D) --requirement $< --overrides $(word 2,$^)
 	@touch $@
+
+$(PEERS)/portkey/.installed: benchmarks/peers/portkey.txt
+	if command -v npm >/dev/null; then \
+		npm install --prefix $(@D) --loglevel error --ignore-scripts --no-audit --no-fund $$(cat $<) && touch $@; \
+	else echo "Portkey is skipped: it needs Node.js and npm."; fi
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.13")'

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.processes import CORES, LOAD_CORE, ROOT
+from benchmarks.processes import CORES, ISOLATED, LOAD_CORE, ROOT
 from benchmarks.publish import PUBLISHED, publish
 
 SECTIONS = [
@@ -33,7 +33,6 @@ SECTIONS = [
     "http",
 ]
 LATEST = ROOT / "benchmarks/.results.json"
-ISOLATED = "BENCHMARKS_ISOLATED"
 
 
 def isolate() -> None:

@@ -1,6 +1,6 @@
 """Each agent under test, behind one coroutine: `run` gives the final text, after the mock's tool calls."""
 
-from benchmarks.clients import Client, Floor, Ours, openai_client
+from benchmarks.clients import Client, Floor, Ours, openai_client, pydantic_ai_model
 from benchmarks.inputs import ANSWER
 
 PROMPT = "Please look up order EU-4411 and tell me where it is."
@@ -96,11 +96,8 @@ class PydanticAI(Client):
 
     def __init__(self, url):
         from pydantic_ai import Agent
-        from pydantic_ai.models.openai import OpenAIChatModel
-        from pydantic_ai.providers.openai import OpenAIProvider
 
-        model = OpenAIChatModel("gpt-4.1", provider=OpenAIProvider(openai_client=openai_client(url)))
-        self.agent = Agent(model, tools=[get_order])
+        self.agent = Agent(pydantic_ai_model(url), tools=[get_order])
 
     async def run(self, number):
         return (await self.agent.run(f"{number} {PROMPT}")).output

@@ -6,11 +6,13 @@ Each imports its library as it is built, so that this module loads in any enviro
 from functools import partial
 from pathlib import Path
 
+from benchmarks.inputs import anthropic_tools
+
 
 class Client:
     peers = ""
     """The peers' environment that it runs in, if not ours."""
-    native_tools = staticmethod(list)
+    native_messages = native_tools = staticmethod(list)
 
 
 class Ours(Client):
@@ -98,8 +100,58 @@ class LiteLLM(OpenAI):
         self.name = "openai/gpt-4.1"
 
 
+def pydantic_ai_model(url):
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    return OpenAIChatModel("gpt-4.1", provider=OpenAIProvider(openai_client=openai_client(url)))
+
+
+class PydanticAI(Client):
+    """Its direct requests, which skip the agent. It is handed its own types, which are made untimed."""
+
+    peers = "libraries"
+
+    def __init__(self, url):
+        from pydantic_ai import direct, messages
+
+        self.model, self.direct, self.types = pydantic_ai_model(url), direct, messages
+
+    def native_messages(self, messages):
+        types = self.types
+        return [
+            types.ModelRequest.user_text_prompt(message["content"])
+            if message["role"] == "user"
+            else types.ModelResponse([types.TextPart(message["content"])])
+            for message in messages
+        ]
+
+    @staticmethod
+    def native_tools(tools):
+        from pydantic_ai.models import ModelRequestParameters
+        from pydantic_ai.tools import ToolDefinition
+
+        definitions = [
+            ToolDefinition(
+                name=f["name"], description=f["description"], parameters_json_schema=f["parameters"]
+            )
+            for f in (tool["function"] for tool in tools)
+        ]
+        return ModelRequestParameters(function_tools=definitions)
+
+    async def call(self, messages, tools):
+        return (await self.direct.model_request(self.model, messages, model_request_parameters=tools)).text
+
+    async def stream(self, messages):
+        async with self.direct.model_request_stream(self.model, messages) as events:
+            async for _ in events:
+                pass
+            return [events.get().text]
+
+
 class Anthropic(Client):
     peers = "libraries"
+    native_tools = staticmethod(anthropic_tools)
 
     def __init__(self, url, model="claude-opus-5"):
         import anthropic
@@ -108,14 +160,6 @@ class Anthropic(Client):
             base_url=url, api_key="key", http_client=anthropic.DefaultAioHttpClient()
         )
         self.create, self.name = client.messages.create, model
-
-    @staticmethod
-    def native_tools(tools):
-        functions = [tool["function"] for tool in tools]
-        return [
-            {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]}
-            for f in functions
-        ]
 
     async def call(self, messages, tools):
         reply = await self.create(
@@ -128,18 +172,22 @@ class Anthropic(Client):
         return [event.delta.text async for event in events if event.type == "content_block_delta"]
 
 
+def tensorzero_config(url):
+    return (
+        "[gateway]\nobservability.enabled = false\ndisable_pseudonymous_usage_analytics = true\n"
+        '[models.mock]\nrouting = ["mock"]\n[models.mock.providers.mock]\ntype = "openai"\n'
+        f'model_name = "gpt-4.1"\napi_base = "{url}/v1"\napi_key_location = "none"\n'
+    )
+
+
 class TensorZero(Client):
     peers = "libraries"
 
-    def __init__(self, url, model="gpt-4.1"):
+    def __init__(self, url):
         from tensorzero import AsyncTensorZeroGateway
 
         config = Path("tensorzero.toml")
-        config.write_text(
-            "[gateway]\nobservability.enabled = false\ndisable_pseudonymous_usage_analytics = true\n"
-            '[models.mock]\nrouting = ["mock"]\n[models.mock.providers.mock]\ntype = "openai"\n'
-            f'model_name = "{model}"\napi_base = "{url}/v1"\napi_key_location = "none"\n'
-        )
+        config.write_text(tensorzero_config(url))
         self.gateway = AsyncTensorZeroGateway.build_embedded(config_file=str(config), async_setup=False)
 
     @staticmethod
@@ -163,6 +211,7 @@ CLIENTS = {
     "ours, cached": OursCached,
     "openai": OpenAI,
     "anthropic": Anthropic,
+    "pydantic-ai": PydanticAI,
     "TensorZero": TensorZero,
     "LiteLLM": LiteLLM,
     "floor": Floor,

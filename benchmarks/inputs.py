@@ -31,6 +31,14 @@ def tools(count: int) -> list[dict]:
     ]
 
 
+def anthropic_tools(tools: list[dict]) -> list[dict]:
+    functions = [tool["function"] for tool in tools]
+    return [
+        {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]}
+        for f in functions
+    ]
+
+
 def small(call: object) -> dict:
     """1 KB."""
     return {"messages": conversation(call)}

@@ -67,11 +67,12 @@ def provider_calls(port: int) -> int:
     return json.loads(fetch(port, "/count")[0])["calls"]
 
 
-def requests(path: str, key: str, body: dict) -> Callable[..., bytes]:
+def requests(path: str, key: str, body: dict, headers: dict | None = None) -> Callable[..., bytes]:
     """Gives a function that makes the request for a number: by default, one never used before."""
     data = json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode()
+    extra = "".join(f"{name}: {value}\r\n" for name, value in (headers or {}).items())
     head = (
-        f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {key}\r\n"
+        f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {key}\r\n{extra}"
         f"Content-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
         f"Content-Length: {len(data)}\r\n\r\n"
     )

@@ -23,7 +23,11 @@ def markdown(lines: list[list[str]]) -> str:
 
 
 def failures(results: dict, names: Iterable[str]) -> str:
-    failed = [f"`{name}`, {subject}" for name in names for subject in results[name]["failures"]]
+    failed = [
+        f"`{name}`, {subject}"
+        for name in names
+        for subject in results[name]["failures"] | results[name].get("skipped", {})
+    ]
     return f"\nThese gave no figure: {'; '.join(failed)}.\n" if failed else ""
 
 

@@ -54,6 +54,8 @@ def print_row(name: str, result: dict) -> None:
         print(f"  {subject:{widths[0]}}", *map(str.rjust, cells, widths[1:]), sep="   ")
     for subject, failure in result["failures"].items():
         print(f"  FAILED  {subject}: {failure}")
+    for subject, reason in result.get("skipped", {}).items():
+        print(f"  skipped {subject}: {reason}")
     for target in result["targets"]:
         if not target["met"] or len(result["targets"]) <= MAX_LISTED:
             print(f"  {verdict(target)}")

@@ -15,6 +15,10 @@ Medians = dict[str, Figures]
 """By subject."""
 
 
+class Skipped(Exception):
+    """A subject needs something that this machine lacks. It is no failure."""
+
+
 @dataclass(frozen=True)
 class Target:
     label: str
@@ -84,18 +88,20 @@ class Row:
     """One is enough for a row that counts and does not time."""
 
     def run(self, rounds: int, without: Sequence[str] = ()) -> dict:
-        """A subject that fails is reported and left out, and the others go on."""
+        """A subject that fails or is skipped is reported and left out, and the others go on."""
         samples = defaultdict(lambda: defaultdict(list))
-        samplers, failures = {}, {}
+        samplers, failures, skipped = {}, {}, {}
         with Stack() as stack:
             for subject in list(self.subjects) * min(rounds, self.max_rounds):
-                if subject in failures or any(word.lower() in subject.lower() for word in without):
+                if subject in failures | skipped or any(word.lower() in subject.lower() for word in without):
                     continue
                 try:
                     if subject not in samplers:
                         samplers[subject] = self.prepare(subject, stack)
                     for metric, figure in samplers[subject]().items():
                         samples[subject][metric].append(float(f"{figure:.6g}"))
+                except Skipped as reason:
+                    skipped[subject] = str(reason)
                 except Exception as error:
                     failures[subject] = f"{type(error).__name__}: {error}"
                     samples.pop(subject, None)
@@ -104,4 +110,5 @@ class Row:
             for subject, metrics in samples.items()
         }
         verdicts = [target.judge(medians) for target in self.targets]
-        return {"about": self.about, "samples": samples, "failures": failures, "targets": verdicts}
+        result = {"about": self.about, "samples": samples, "failures": failures, "targets": verdicts}
+        return result | ({"skipped": skipped} if skipped else {})

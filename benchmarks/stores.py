@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from benchmarks.rows import Skipped
 from tests.servers import Postgres, Redis
 
 
@@ -11,7 +12,7 @@ def _start(stack: ExitStack, server: type, *settings: str) -> str:
     try:
         return stack.enter_context(server(*settings)).url
     except pytest.skip.Exception as missing:  # It is no Exception, and so would end the whole run.
-        raise RuntimeError(missing.msg) from None
+        raise Skipped(missing.msg) from None
 
 
 def start_postgres(stack: ExitStack) -> str:

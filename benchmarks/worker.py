@@ -25,10 +25,10 @@ _numbers = itertools.count()
 
 
 class Worker:
-    def __init__(self, stack: ExitStack, peers: str = "") -> None:
+    def __init__(self, stack: ExitStack, peers: str = "", variables: dict | None = None) -> None:
         python = PEERS / peers / "bin/python" if peers else sys.executable
         self.folder = scratch(stack)
-        self.process = Process(stack, [python, "-m", __name__], self.folder, piped=True)
+        self.process = Process(stack, [python, "-m", __name__], self.folder, piped=True, variables=variables)
 
     def sample(self, job: Callable, *arguments: object) -> Figures:
         """The job starts when it is first asked for with these arguments."""

@@ -1,4 +1,4 @@
-"""`Model` beside the official SDKs, TensorZero's embedded Rust gateway, LiteLLM and the floor."""
+"""`Model` beside the official SDKs, pydantic-ai, LiteLLM, TensorZero's embedded Rust gateway and the floor."""
 
 import asyncio
 import time
@@ -12,7 +12,8 @@ from benchmarks.worker import afresh, in_worker, microseconds
 
 OURS = ["ours", "ours, Anthropic format"]
 SDKS = ["openai", "anthropic"]
-PEERS = [*SDKS, "TensorZero", "LiteLLM"]
+PYTHON_PEERS = [*SDKS, "pydantic-ai", "LiteLLM"]
+PEERS = [*PYTHON_PEERS, "TensorZero"]
 EVERYONE = [*OURS, *PEERS, "floor"]
 BODIES = {"small": inputs.small, "large": inputs.large, "same": lambda _: inputs.small(0)}
 
@@ -21,13 +22,16 @@ async def per_call(subject, url, size):
     client, body = CLIENTS[subject](url), BODIES[size]
     tools = client.native_tools(body(0).get("tools", [])) or None
 
-    async def call(made):
-        assert await client.call(made["messages"], tools) == inputs.ANSWER
+    def make(number):
+        return client.native_messages(body(number)["messages"])
 
-    await microseconds(call, body, 0)
-    await microseconds(call, body, 0.1)
+    async def call(messages):
+        assert await client.call(messages, tools) == inputs.ANSWER
+
+    await microseconds(call, make, 0)
+    await microseconds(call, make, 0.1)
     while True:
-        yield {"CPU µs": await microseconds(call, body)}
+        yield {"CPU µs": await microseconds(call, make)}
 
 
 async def per_chunk(subject, url, streams):
@@ -35,7 +39,7 @@ async def per_chunk(subject, url, streams):
 
     async def call(number):
         answers = await asyncio.gather(
-            *(client.stream(inputs.conversation((number, n))) for n in range(streams))
+            *(client.stream(client.native_messages(inputs.conversation((number, n)))) for n in range(streams))
         )
         assert {"".join(pieces) for pieces in answers} == {inputs.STREAMED}
 
@@ -75,7 +79,7 @@ ROWS = [
         "A 1 KB call",
         EVERYONE,
         partial(warm, per_call, "now", "small"),
-        [*both("CPU µs", [*SDKS, "LiteLLM"], 3), *both("CPU µs", ["TensorZero"], 1.5)],
+        [*both("CPU µs", PYTHON_PEERS, 3), *both("CPU µs", ["TensorZero"], 1.5)],
     ),
     Row(
         "large", "A 100 KB call", EVERYONE, partial(warm, per_call, "now", "large"), both("CPU µs", PEERS, 4)
@@ -96,9 +100,9 @@ ROWS = [
     Row(
         "import",
         "Importing and building a client",
-        ["ours", *SDKS, "LiteLLM", "floor"],
+        ["ours", *PYTHON_PEERS, "floor"],
         partial(cold, build, "now"),
-        [cheaper("ms", "ours", [*SDKS, "LiteLLM"], 2)],
+        [cheaper("ms", "ours", PYTHON_PEERS, 2)],
     ),
     Row(
         "hit",

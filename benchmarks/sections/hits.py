@@ -21,9 +21,8 @@ from cameleer_llm.config import Config
 from cameleer_llm.testing import Simulator
 
 PROMPTS, ARRIVALS, PER_SECOND, BURST, BURST_SHARE, PROVIDER_MS = 300, 150, 16, 10, 0.12, 300
-COST = (
-    USAGE["prompt_tokens"] * gateways.PRICES["input"] + USAGE["completion_tokens"] * gateways.PRICES["output"]
-) / 1e6
+COST = (USAGE["prompt_tokens"] * 2 + USAGE["completion_tokens"] * 8) / 1e6
+"""Of a call, at the list price of gpt-4.1."""
 GATEWAYS = {
     "ours, both off": gateways.Ours,
     "ours, cache": partial(gateways.Ours, responseCache="exact"),
