@@ -1,13 +1,15 @@
 """The queries that wait for a store's one connection. Those that wait together are committed together."""
 
 import asyncio
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import groupby
 from queue import SimpleQueue
 from time import monotonic
 from typing import Any, Literal, NamedTuple, TypeVar
+from weakref import WeakSet
 
 from cameleer_llm.store.transaction import WAIT_SECONDS, Database, Mode, StoreError, Transaction
 
@@ -22,15 +24,33 @@ class _Job(NamedTuple):
     asked_at: float
     answer: asyncio.Future[Any]
 
+    def reply(self, result: Any = None, error: BaseException | None = None) -> None:
+        with suppress(RuntimeError):  # Its loop has closed.
+            self.answer.get_loop().call_soon_threadsafe(self._settle, result, error)
+
+    def _settle(self, result: Any, error: BaseException | None) -> None:
+        if self.answer.done():
+            return
+        if error:
+            self.answer.set_exception(error)
+        else:
+            self.answer.set_result(result)
+
 
 class Backlog:
     """Any event loop may add to it, and one thread works through it in order. An executor costs thrice as much."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._reset()
+        with _forking:
+            _backlogs.add(self)
+
+    def _reset(self) -> None:
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._has_thread = threading.Lock()
         """Taken by the first job, for good."""
+        self._connection_in_use = threading.Lock()
         self._busy_since: float | None = None
 
     async def run(self, query: Callable[[Transaction], T], mode: Mode | Literal["close"]) -> T:
@@ -77,26 +97,27 @@ class Backlog:
         for kind, group in groupby(
             filter(None, jobs), lambda job: "synced" if job.mode == "unsynced" else job.mode
         ):
-            if kind == "close":
-                self._close(list(group))
-            else:
-                self._commit(list(group))
+            with self._connection_in_use:
+                if kind == "close":
+                    self._disconnect()
+                    for job in group:
+                        job.reply()
+                else:
+                    self._commit(group)
         return None not in jobs
 
-    def _close(self, jobs: list[_Job]) -> None:
+    def _disconnect(self) -> None:
         with suppress(Exception):  # All that it wrote has been committed, and the thread must go on.
             self._database.close()
-        for job in jobs:
-            _reply(job)
 
-    def _commit(self, jobs: list[_Job]) -> None:
-        now = monotonic()
-        for job in jobs:
+    def _commit(self, queued: Iterable[_Job]) -> None:
+        now, jobs = monotonic(), []
+        for job in queued:
             if now - job.asked_at > WAIT_SECONDS:
-                _reply(job, error=self._too_slow())
-        if not (
-            jobs := [job for job in jobs if now - job.asked_at <= WAIT_SECONDS and not job.answer.done()]
-        ):
+                job.reply(error=self._too_slow())
+            elif not job.answer.done():
+                jobs.append(job)
+        if not jobs:
             return
         results: list[Any] = []
 
@@ -108,35 +129,58 @@ class Backlog:
                     tx.end_query()
                 results.append(result)
 
+        modes = {job.mode for job in jobs}
+        mode: Mode = "synced" if "synced" in modes else "read" if "read" in modes else "unsynced"
         self._busy_since = now
         try:
-            modes = {job.mode for job in jobs}
-            self._database.transact(
-                in_turn, "synced" if "synced" in modes else "read" if "read" in modes else "unsynced"
-            )
+            self._database.transact(in_turn, mode)
         except BaseException as error:
             # A commit that failed may yet have been made. Short of that, all was rolled back.
             if len(jobs) == 1 or (at := len(results)) == len(jobs):
                 for job in jobs:
-                    _reply(job, error=error)
+                    job.reply(error=error)
             else:
                 for part in (jobs[:at], [jobs[at]], jobs[at + 1 :]):
                     self._commit(part)
         else:
             for job, result in zip(jobs, results, strict=True):
-                _reply(job, result)
+                job.reply(result)
         finally:
             self._busy_since = None
 
+    def _pause(self) -> None:
+        while not self._connection_in_use.acquire(timeout=2 * WAIT_SECONDS):
+            self._database.interrupt()
+        self._disconnect()
 
-def _reply(job: _Job, result: Any = None, error: BaseException | None = None) -> None:
-    def settle() -> None:
-        if job.answer.done():
-            return
-        if error:
-            job.answer.set_exception(error)
-        else:
-            job.answer.set_result(result)
 
-    with suppress(RuntimeError):  # Its loop has closed.
-        job.answer.get_loop().call_soon_threadsafe(settle)
+# No connection may be open across a fork. SQLite's locks stay with the parent while the child believes that it holds
+# them, even through a new connection, so the parent could delete the log that the child's commits are in.
+
+_backlogs: WeakSet[Backlog] = WeakSet()
+_paused: list[Backlog] = []
+_forking = threading.Lock()
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for backlog in _backlogs:
+        backlog._pause()
+        _paused.append(backlog)
+
+
+def _after_fork(*, in_child: bool) -> None:
+    while _paused:
+        backlog = _paused.pop()
+        backlog._connection_in_use.release()
+        if in_child:  # It has no thread, and the jobs are the parent's.
+            backlog._reset()
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(in_child=False),
+        after_in_child=lambda: _after_fork(in_child=True),
+    )

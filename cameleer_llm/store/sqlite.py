@@ -46,7 +46,9 @@ class Sqlite:
             self.file.parent.mkdir(parents=True, exist_ok=True)
             if not self.file.exists():
                 self.file.touch(0o600)  # It holds message data.
-        connection = sqlite3.connect(self.file or ":memory:", timeout=WAIT_SECONDS, isolation_level=None)
+        connection = sqlite3.connect(
+            self.file or ":memory:", timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        )
         try:
             _use_write_ahead_log(connection)
             connection.execute("PRAGMA synchronous = FULL")

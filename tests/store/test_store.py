@@ -1,6 +1,9 @@
 """Store URLs, and what only SQLite has."""
 
+import os
 import sqlite3
+import subprocess
+import sys
 import traceback
 from contextlib import closing
 from pathlib import Path
@@ -8,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from cameleer_llm import ConfigError
-from cameleer_llm.store import Store, StoreError, access_keys, allowances, keys, sagas, usage
+from cameleer_llm.store import Store, StoreError, access_keys, allowances, audit, keys, sagas, usage
 from tests.servers import free_port
 
 KEY = keys.Key("orders#1", "request-1")
@@ -58,3 +61,37 @@ async def test_a_bad_url_is_explained_without_its_password(url, complaint):
     with pytest.raises((ConfigError, StoreError), match=complaint) as caught:
         await Store(url.replace("HOST", f"127.0.0.1:{free_port()}")).run(sagas.due)
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+FORKING = """
+import os, sys
+from cameleer_llm.model.blocking import run_blocking
+from cameleer_llm.store import Store, audit
+
+store = Store(sys.argv[1])
+(go_on, parent_has_closed), (child_has_written, written) = os.pipe(), os.pipe()
+
+def note(text):
+    run_blocking(store.run(audit.record, text, "pay", None, None, ""))
+
+note("before")
+if os.fork() == 0:
+    note("child")
+    os.write(written, b".")
+    os.read(go_on, 1)
+    note("child, alone")
+    os._exit(0)
+os.close(written)
+os.read(child_has_written, 1)
+note("parent")
+run_blocking(store.close())
+os.write(parent_has_closed, b".")
+os.wait()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+async def test_a_store_that_is_in_use_goes_on_in_both_halves_of_a_fork(open_store, url):
+    subprocess.run([sys.executable, "-c", FORKING, url], check=True, timeout=60)
+    events = [entry.event for entry in await open_store(url).read(audit.page)]
+    assert events == ["before", "child", "parent", "child, alone"]
