@@ -5,12 +5,11 @@ import inspect
 import pkgutil
 import re
 import sys
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from cachetools import LRUCache
 from msgspec import Meta
 
 from cameleer_llm.core.errors import ConfigError, suggest
@@ -18,6 +17,7 @@ from cameleer_llm.core.options import Options, Secret
 from cameleer_llm.engine import strategies
 from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.dsl.problems import Problems
+from cameleer_llm.engine.durable.claims import MemoryKeys
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.values import converter
@@ -46,21 +46,6 @@ class RedisRepository(Options, frozen=True):
 
 class SagaService(Options, frozen=True):
     """Accepted, and changes nothing: sagas are always kept in the store."""
-
-
-class MemoryKeys:
-    def __init__(self, size: int) -> None:
-        self._keys: LRUCache[str, bool] = LRUCache(size)
-
-    async def claim(self, key: str) -> bool:
-        was_claimed, self._keys[key] = key in self._keys, True
-        return not was_claimed
-
-    async def is_claimed(self, key: str) -> bool:
-        return key in self._keys
-
-    async def release(self, key: str) -> None:
-        self._keys.pop(key, None)
 
 
 BUILT_IN: dict[str, type[Options]] = {
@@ -96,9 +81,13 @@ def imported(name: str, folder: Path = Path()) -> Any:
     return pkgutil.resolve_name(name)
 
 
+def _short_name(name: str) -> str:
+    return re.sub(r"^(Spring)?Redis(String)?", "Redis", name.rpartition(".")[2])
+
+
 def create(name: str, folder: Path, properties: dict[str, Any]) -> Any:
     name = name.removeprefix("#class:")
-    short = re.sub(r"^(Spring)?Redis(String)?", "Redis", name.rpartition(".")[2])
+    short = _short_name(name)
     if short in BUILT_IN:
         bean = BUILT_IN[short].parse(properties)
         return MemoryKeys(bean.cache_size) if isinstance(bean, MemoryRepository) else bean
@@ -120,24 +109,42 @@ def find(reference: str, engine: Engine, folder: Path) -> Any:
         return create(reference, folder, {})
     name = reference.removeprefix("#bean:").removeprefix("#")
     if name not in engine.beans:
-        raise ConfigError(f"There is no bean '{name}'. {suggest(name, engine.beans)}")
+        is_class = _short_name(name) in BUILT_IN or "." in name
+        hint = f"For a class, write #class:{name}." if is_class else suggest(name, engine.beans)
+        raise ConfigError(f"There is no bean '{name}'. {hint}")
     if engine.beans[name] is None:
         raise ConfigError(Problems.UNKNOWN)
     return engine.beans[name]
 
 
+def _is_method(member: object) -> bool:
+    return inspect.isroutine(member) and not isinstance(member, cached_property)
+
+
 def method_of(bean: Any, method: str | None) -> Callable[..., Any]:
-    public = [
-        name for name in dir(bean) if not name.startswith("_") and inspect.isroutine(getattr(bean, name))
-    ]
     if method is None and callable(bean):
         return bean  # type: ignore[no-any-return]
+    routines = inspect.getmembers_static(bean, _is_method)  # Without running its properties.
+    public = [name for name, _ in routines if not name.startswith("_")]
     if method is None and len(public) == 1:
         method = public[0]
     if method not in public:
         problem = f"The bean has no method '{method}'." if method else "Name the bean's 'method'."
         raise ConfigError(f"{problem} {suggest(method or '', public)}")
     return getattr(bean, method)  # type: ignore[no-any-return]
+
+
+def as_async(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    """A plain function runs in a thread."""
+    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    is_async |= inspect.isasyncgenfunction(function)
+
+    async def run(*arguments: Any, **named: Any) -> Any:
+        bound = partial(function, *arguments, **named)
+        result = bound() if is_async else await asyncio.to_thread(bound)
+        return await result if inspect.isawaitable(result) else result
+
+    return run
 
 
 _BY_NAME: dict[str, Callable[[Exchange], Any]] = {
@@ -163,19 +170,15 @@ def caller(function: Callable[..., Any]) -> Processor:
     body_goes_first = bool(others) and others[0] is next(iter(parameters))
     annotation = getattr(others[0].annotation, "__name__", others[0].annotation) if others else None
     convert = converter(annotation if annotation in ("str", "bytes", "int", "float", "dict") else "Object")
-    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-    is_async |= inspect.isasyncgenfunction(function)
+    run = as_async(function)
 
     async def call(exchange: Exchange) -> None:
         body = convert(await exchange.read_body())
         named = {name: read(exchange) for name, read in readers.items()}
         if others and not body_goes_first:
             named[others[0].name] = body
-        bound = partial(function, *[body] * body_goes_first, **named)
         await exchange.begin_effect()
-        result = bound() if is_async else await asyncio.to_thread(bound)
-        if inspect.isawaitable(result):
-            result = await result
+        result = await (run(body, **named) if body_goes_first else run(**named))
         if result is not None:
             exchange.body = result
         exchange.adopt_stream()

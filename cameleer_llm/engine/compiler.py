@@ -18,7 +18,8 @@ from cameleer_llm.engine.dsl.spellings import attach_clauses, flatten
 from cameleer_llm.engine.endpoints import Endpoint, Target
 from cameleer_llm.engine.errors import JAVA_NAMES, Kind, kind_named
 from cameleer_llm.engine.exchange import Exchange, Expression, Processor
-from cameleer_llm.engine.languages import LANGUAGES, Compiled, LanguageOptions, templates
+from cameleer_llm.engine.languages import LANGUAGES, templates
+from cameleer_llm.engine.languages.common import Compiled, LanguageOptions
 from cameleer_llm.engine.languages.scanning import Compute, Parts, constant
 from cameleer_llm.engine.languages.simple import Simple
 from cameleer_llm.engine.lifecycle import Engine

@@ -1,10 +1,11 @@
 """The exchange: one message on its way through the routes."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cameleer_llm.engine.errors import BodyTooLarge, RouteError
 from cameleer_llm.engine.headers import Headers
@@ -29,36 +30,44 @@ class Blame(NamedTuple):
 
 
 class TextStream:
-    """A body that is still arriving. It remembers what has come, so the whole can follow the parts."""
+    """A body that is still arriving. It remembers what has come, so that each reader gets all of it."""
 
     def __init__(self, source: AsyncIterator[str]) -> None:
         self._source = source
         self._chunks: list[str] = []
         self._size = 0
+        self._is_whole = False
         self._failure: BaseException | None = None
 
-    def __aiter__(self) -> Self:
-        return self
+    async def __aiter__(self) -> AsyncIterator[str]:
+        for position in itertools.count():
+            if position == len(self._chunks) and not await self._fetch():
+                return
+            yield self._chunks[position]
 
-    async def __anext__(self) -> str:
+    async def _fetch(self) -> bool:
+        """False at the end."""
         if self._failure:  # A second reader must not mistake a broken stream for a short one.
             raise self._failure
+        if self._is_whole:
+            return False
         try:
-            chunk = await anext(self._source)
-            self._size += len(chunk)
+            self._chunks.append(await anext(self._source))
+            self._size += len(self._chunks[-1])
             if self._size > MAX_BODY_BYTES:
                 raise BodyTooLarge("The streamed body", MAX_BODY_BYTES)
+        except StopAsyncIteration:
+            self._is_whole = True
         except Exception as failure:
             self._failure = failure
             raise
         except asyncio.CancelledError:
             self._failure = RouteError("IOException", "Reading the streamed body was cut short.", status=504)
             raise
-        self._chunks.append(chunk)
-        return chunk
+        return not self._is_whole
 
     async def read(self) -> str:
-        async for _ in self:
+        while await self._fetch():
             pass
         return "".join(self._chunks)
 
@@ -132,7 +141,7 @@ class Exchange(Identified):
 
     def adopt_stream(self) -> None:
         """Takes charge of a body that a producer has left streaming, so that it is always closed."""
-        if hasattr(self.body, "__anext__") and type(self.body) is not TextStream:
+        if hasattr(self.body, "__anext__"):
             stream = self.body = TextStream(self.body)
             self.unit.root.at_end(lambda _: stream.aclose())
 

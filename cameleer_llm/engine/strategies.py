@@ -1,8 +1,6 @@
 """Aggregation strategies: how split, multicast, enrich and aggregate make one message of several."""
 
-import asyncio
-import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from cameleer_llm.core.options import Options
@@ -80,11 +78,10 @@ class JoinedText(GroupedBody, frozen=True):
 class PythonStrategy(Strategy, frozen=True):
     """The first message, with `combine(body so far, next body)`. The body so far starts as None."""
 
-    combine: Callable[[Any, Any], Any]
+    combine: Callable[[Any, Any], Awaitable[Any]]
 
     async def add(self, state: Exchange | None, exchange: Exchange) -> Exchange:
         bodies = state and state.body, await exchange.read_body()
         state = state or exchange
-        is_async = inspect.iscoroutinefunction(self.combine)
-        state.body = await (self.combine(*bodies) if is_async else asyncio.to_thread(self.combine, *bodies))
+        state.body = await self.combine(*bodies)
         return state

@@ -1,9 +1,10 @@
 """Bodies and headers as text, bytes, numbers and JSON, converted the way Camel would."""
 
 import asyncio
+import gc
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, TypeVar
@@ -24,6 +25,7 @@ _NUMBER = re.compile(
 )
 
 T = TypeVar("T")
+Number = int | float | Decimal
 
 
 class JsonObject(dict[str, Any]):
@@ -46,8 +48,8 @@ def to_text(value: Any) -> str:
         return value
     if value is None:
         return ""
-    if isinstance(value, bool):
-        return "true" if value else "false"
+    if isinstance(value, (int, float)):
+        return "true" if value is True else "false" if value is False else str(value)
     if isinstance(value, bytes | bytearray):
         return value.decode("utf-8-sig", "replace")
     if isinstance(value, JsonObject | JsonArray):
@@ -90,8 +92,7 @@ def from_json(value: Any) -> Any:
     if len(data) > MAX_BODY_BYTES:
         raise BodyTooLarge("The JSON", MAX_BODY_BYTES)
     try:
-        parsed = msgspec.json.decode(data)
-        if _has_few_brackets(data) or not _too_deep(parsed):
+        if not _is_too_deep(parsed := msgspec.json.decode(data)):
             return parsed
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise RouteError("JsonParseException", f"The body is not JSON: {error}", status=400) from None
@@ -100,18 +101,13 @@ def from_json(value: Any) -> Any:
     raise RouteError("JsonParseException", f"The JSON is nested over {MAX_JSON_DEPTH} deep.", status=400)
 
 
-def _has_few_brackets(data: bytes) -> bool:
-    """`count` would take as long as parsing: it looks at every byte, and does not stop at the bound."""
-    without = data.replace(b"[", b"", MAX_JSON_DEPTH + 1).replace(b"{", b"", MAX_JSON_DEPTH + 1)
-    return len(data) - len(without) <= MAX_JSON_DEPTH
-
-
-def _too_deep(value: Any) -> bool:
-    level = [value]
+def _is_too_deep(parsed: Any) -> bool:
+    level = [parsed]
     for _ in range(MAX_JSON_DEPTH):
-        members = (each.values() if type(each) is dict else each for each in level)
-        level = [item for items in members for item in items if type(item) in (dict, list)]
-    return bool(level)
+        # The members of its maps and lists. A loop in Python would take as long as the parsing did.
+        if not (level := gc.get_referents(*level)):
+            return False
+    return any(isinstance(member, dict | list) for member in level)
 
 
 async def crunch(function: Callable[[Any], T], body: Any) -> T:
@@ -133,21 +129,34 @@ def check_charset(name: str | None) -> None:
         raise ConfigError(f"'{name}' is not a known charset.") from None
 
 
-def as_number(value: Any) -> int | float | None:
+def as_number(value: Any) -> Number | None:
     """The number that a value is or spells, else None."""
     if type(value) in (int, float):
         return value  # type: ignore[no-any-return]
     if isinstance(value, str | bytes | Decimal) and (match := _NUMBER.fullmatch(to_text(value).strip())):
         number = int(match[0]) if match[1] else float(match[0])
-        return number if isinstance(number, int) or math.isfinite(number) else None
+        if isinstance(number, int) or math.isfinite(number):
+            return value if isinstance(value, Decimal) else number
     return None
 
 
-def to_number(value: Any) -> int | float:
+def to_number(value: Any) -> Number:
     number = as_number(value)
     if number is None:
         raise RouteError("NumberFormatException", f"'{_member(value)[:40]}' is not a number.", status=400)
     return number
+
+
+def as_numbers(values: Sequence[Any]) -> list[Any] | None:
+    """Numbers to compare or add up, if they all are: beside a BigDecimal, each keeps its digits."""
+    numbers = [*map(as_number, values)]
+    if None in numbers:
+        return None
+    return [*map(_to_decimal, values)] if Decimal in map(type, values) else numbers
+
+
+def to_numbers(values: Sequence[Any]) -> list[Any]:
+    return as_numbers(values) or [*map(to_number, values)]  # Which names the one that is not.
 
 
 def _to_decimal(value: Any) -> Decimal:
@@ -211,9 +220,12 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def looks_like_json(value: Any) -> bool:
+    return isinstance(value, str | bytes) and to_text(value).lstrip().startswith(("{", "["))
+
+
 def _to_json_node(value: Any) -> Any:
-    is_document = isinstance(value, str | bytes) and to_text(value).lstrip().startswith(("{", "["))
-    return as_json_node(from_json(value) if is_document else value)
+    return as_json_node(from_json(value) if looks_like_json(value) else value)
 
 
 # Java's name first: it is the one that logs show.

@@ -86,8 +86,8 @@ class Handler:
             nonlocal reply_began
             await self._served.route.process(exchange)
             encode = partial(wire.encoded, exchange=exchange, default_type=self._options.produces)
-            stream = None if self._options.binding_mode == "json" else exchange.body
-            if isinstance(stream, TextStream):
+            streams = isinstance(exchange.body, TextStream) and self._options.binding_mode != "json"
+            if stream := aiter(exchange.body) if streams else None:
                 payload = encode(await anext(stream, ""))  # A failure up to here can still have a status.
                 status, headers = self._head(exchange, None)
             else:
@@ -95,7 +95,7 @@ class Handler:
                 status, headers = self._head(exchange, payload)
             reply_began = True
             await send({"type": "http.response.start", "status": status, "headers": headers})
-            if isinstance(stream, TextStream):
+            if stream:
                 await send({"type": "http.response.body", "body": payload, "more_body": True})
                 async for chunk in stream:
                     await send({"type": "http.response.body", "body": encode(chunk), "more_body": True})

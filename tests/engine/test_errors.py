@@ -177,3 +177,16 @@ async def test_a_failure_names_the_route_and_the_endpoint_where_it_happened(rout
     assert (await send(steps, others=ask)).body == "ask mock:model"
     await send("- wireTap: direct:outer", others=f"{ask}\n- from: {{uri: 'direct:outer', steps: [{call}]}}")
     assert "failed in route ask: " in caplog.text
+
+
+async def test_a_later_branchs_failure_does_not_hide_where_the_first_one_was(send):
+    steps = """
+        - doTry:
+            steps: [multicast: {steps: [to: 'direct:first', to: 'direct:second']}]
+            doCatch: [steps: [setBody: {exchangeProperty: CamelFailureRouteId}]]
+    """
+    failing = (
+        "- route: {id: %s, from: {uri: 'direct:%s', steps: [throwException: {exceptionType: KeyError}]}}\n"
+    )
+    others = "".join(failing % (name, name) for name in ("first", "second"))
+    assert (await send(steps, others=others)).body == "first"

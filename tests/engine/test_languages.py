@@ -1,5 +1,8 @@
 import json
+from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -7,6 +10,7 @@ from cameleer_llm import ConfigError, Runtime
 from cameleer_llm.engine import Exchange
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.languages.simple import Simple
+from cameleer_llm.engine.values import from_json, to_text
 
 ORDER = {"id": "A-1", "paid": True, "note": None, "a b": 1, "lines": [{"qty": 2}, {"qty": 5}], "total": 9.5}
 HEADERS = {"n": 7, "text": "Hello World", "digits": "007", "a.b": "dotted", "list": [3, 1, 3], "blank": " "}
@@ -268,3 +272,67 @@ async def test_a_resource_has_its_placeholders_filled_in(send):
     assert (
         await send("- setBody: {simple: 'resource:file:t.txt'}", "Ada", properties={"g": "Hi"})
     ).body == "Hi Ada"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (" ~> ".join(["${header.text}", *["${trim()}"] * 1100]), "Hello World"),
+        (" ?: ".join([*["${header.missing}"] * 1100, "'last'"]), "last"),
+        ("${" + "".join(f"header.n > {n} ? {n} : " for n in range(1100, 0, -1)) + "0}", 6),
+        ("${" + "!" * 1101 + "header.n}", False),
+    ],
+    ids=["chain", "elvis", "ternary", "not"],
+)
+def test_a_long_run_of_operators_is_not_nesting(simple, exchange, text, expected):
+    assert simple.expression(text)(exchange) == expected
+
+
+def test_two_negations_cancel_out(simple, exchange):
+    assert simple.predicate("!!${header.n}")(exchange) is True
+
+
+def test_a_chain_stays_in_its_exchange(simple, exchange):
+    assert simple.expression("${header.n} ~> ${exchangeId}")(exchange) == exchange.id
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("${header.big > 100000000000000000.01}", "true"),
+        ("${header.big == '100000000000000000.01'}", "false"),
+        ("${header.big range '1..100000000000000000.01'}", "false"),
+        ("${header.tenth == 0.1} ${header.tenth >= header.float}", "true true"),
+        ("${sum(${header.tenth}, 0.2)} ${max(${header.big}, 1)}", "0.30 100000000000000000.02"),
+        ("${header.big}++ ${floor(${header.tenth})}", "100000000000000001.02 0"),
+        ("${sort(${list(${header.big}, '100000000000000000.01')})[0]}", "100000000000000000.01"),
+    ],
+)
+def test_a_big_decimal_keeps_its_digits(simple, text, expected):
+    headers = {"big": Decimal("100000000000000000.02"), "tenth": Decimal("0.10"), "float": 0.1}
+    assert to_text(simple.expression(text)(Exchange(None, headers))) == expected
+
+
+def test_a_day_later_is_24_hours_later_also_when_the_clocks_change(simple):
+    noon = datetime(2024, 3, 30, 12, tzinfo=ZoneInfo("Europe/Paris"))
+    date = simple.expression("${date-with-timezone:body+24h:Europe/Paris:H 'o''clock' ''yy}")
+    assert date(Exchange(noon)) == "13 o'clock '24"
+
+
+def test_json_stays_json_with_a_byte_order_mark_or_no_members(simple):
+    assert simple.expression('{"a": ${body}}')(Exchange("\ufeff[1]")) == '{"a": [1]}'
+    with pytest.raises(RouteError, match="members"):
+        simple.expression('{"a": 1, ${body}}')(Exchange(""))
+
+
+@pytest.mark.parametrize(
+    ("opening", "innermost", "closing"), [("[", "[]", "]"), ('{"a":', '{"b":"[{"}', "}")]
+)
+def test_the_bound_on_json_nesting_is_exact(opening, innermost, closing):
+    assert from_json(opening * 127 + innermost + closing * 127)
+    with pytest.raises(RouteError, match="nested over 128"):
+        from_json(opening * 128 + innermost + closing * 128)
+
+
+async def test_a_csv_value_may_be_long(send):
+    assert (await send("- unmarshal: {csv: {}}", "a," + "x" * 200_000)).body == [["a", "x" * 200_000]]

@@ -185,3 +185,16 @@ async def test_a_resource_is_found_beside_each_route_file():
 )
 def test_what_would_be_misread_is_refused(mistakes, step, hint):
     assert hint in mistakes(f"- {step}")
+
+
+def test_a_class_that_is_named_like_a_bean_gets_a_hint(mistakes):
+    found = mistakes("- multicast: {aggregationStrategy: GroupedBodyAggregationStrategy, steps: []}")
+    assert "write #class:GroupedBodyAggregationStrategy." in found
+
+
+async def test_a_runtime_that_could_not_load_does_not_start_empty():
+    runtime = Runtime("missing.yaml", store="memory:")
+    with pytest.raises(ConfigError, match="no file"):
+        runtime.load()
+    with pytest.raises(ConfigError, match="no file"):
+        await runtime.__aenter__()

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from cameleer_llm.cli import app
 from cameleer_llm.engine.errors import RouteError
-from cameleer_llm.store import sagas
+from cameleer_llm.store import LeaseLost, sagas
 from tests.engine.support import in_virtual_time, until
 
 STORE = "sqlite:///state.db"
@@ -207,3 +207,20 @@ async def test_a_failure_handled_inside_a_saga_does_not_undo_it_and_says_so(rout
     await send(steps, others="- onException: {exception: [KeyError], handled: true}")
     assert undo.bodies == []
     assert "test.yaml:4 is not undone" in caplog.text
+
+
+async def test_a_worker_that_wakes_to_find_its_saga_taken_does_no_more(routes, start):
+    def take_over(tx):
+        tx.change("UPDATE sagas SET owner = 'another'")
+
+    async def sleep_through_the_lease(_):
+        await runtime.engine.store.run(take_over)
+        await asyncio.sleep(0.06)
+
+    routes.mock("mock:slow", sleep_through_the_lease)
+    later = routes.mock("mock:later")
+    steps = "- saga: {compensation: 'mock:undo', steps: [to: 'mock:slow', to: 'mock:later']}"
+    async with start(steps, properties=QUICK) as runtime:
+        with pytest.raises(LeaseLost):
+            await runtime.send("direct:in")
+    assert later.bodies == []

@@ -375,3 +375,51 @@ async def test_joined_text_converts_each_body_once_however_often_it_is_looked_at
         state = await strategy.add(state, Exchange(Body()))
         text = strategy.result(state).body
     assert (text, len(conversions)) == (",".join("x" * 50), 50)
+
+
+async def test_work_that_is_queued_without_end_has_a_short_name_that_is_always_new():
+    exchange, names = Exchange(), set()
+    exchange.scope = "tool"
+    for _ in range(2000):
+        exchange = await exchange.detach()
+        names |= {exchange.place, exchange.scope}
+    assert len(names) == 4000
+    assert max(map(len, names)) <= 1000
+
+
+async def test_a_strategy_may_be_an_object_with_an_async_call(send):
+    class Add:
+        async def __call__(self, total, body):
+            return (total or 0) + body
+
+    steps = "- split: {simple: '${body}', aggregationStrategy: add, steps: []}"
+    assert (await send(steps, [1, 2], beans={"add": Add()})).body == 3
+
+
+async def test_loading_a_bean_does_not_read_its_properties(send):
+    class Shop:
+        @property
+        def connection(self):
+            raise OSError("Not connected yet.")
+
+        def price(self, body):
+            return 5
+
+    assert (await send("- bean: shop", beans={"shop": Shop()})).body == 5
+
+
+@in_virtual_time
+async def test_a_group_times_out_even_if_its_predicate_has_failed(routes, start):
+    group = routes.mock("mock:group")
+    steps = """
+        - aggregate:
+            correlationExpression: {constant: all}
+            aggregationStrategy: '#class:UseLatestAggregationStrategy'
+            completionPredicate: {simple: '${body} > 5'}
+            completionTimeout: 1s
+            steps: [to: 'mock:group']
+    """
+    async with start(steps) as runtime:
+        with pytest.raises(RouteError, match="not a number"):
+            await runtime.send("direct:in", "many")
+    assert group.bodies == ["many"]

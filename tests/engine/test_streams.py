@@ -116,3 +116,23 @@ async def test_a_bean_can_stream_to_standard_output(send, capsysbinary):
 
     assert (await send("- bean: letters\n- to: stream:out", "ab", beans={"letters": letters})).body == "ab"
     assert capsysbinary.readouterr().out == b"ab\n"
+
+
+@pytest.mark.parametrize("step", ["split: {simple: '${body}', steps: []}", "to: 'stream:out'"])
+async def test_each_reader_of_a_stream_gets_all_of_it(routes, start, step):
+    routes.mock("mock:model", Chunks("a", "b", None))
+    part, split = routes.mock("mock:part"), "split: {simple: '${body}', steps: [to: 'mock:part']}"
+    route = f"- from: {{uri: 'platform-http:/x', steps: [to: 'mock:model', {step}, {split}]}}"
+    async with serve(start(route)) as client:
+        assert (await (await client.get("/x")).text(), part.bodies) == ("ab", ["a", "b"])
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 5])
+@pytest.mark.parametrize(
+    ("token", "text"), [(r"\n", "one\r\n\r\nthree is long\n4"), ("<->", "one<-><->three is long<->4<->")]
+)
+async def test_a_token_may_lie_across_chunks(routes, send, token, text, size):
+    routes.mock("mock:model", Chunks(*(text[at : at + size] for at in range(0, len(text), size)), None))
+    part = routes.mock("mock:part")
+    await send(f"- to: mock:model\n- split: {{tokenize: '{token}', steps: [to: 'mock:part']}}")
+    assert part.bodies == ["one", "", "three is long", "4"]

@@ -5,7 +5,9 @@ key comes free and the caller's retry does the job.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from cachetools import LRUCache
 
 from cameleer_llm.engine.unit import Unit
 from cameleer_llm.store import Store, Transaction, keys, sagas
@@ -25,6 +27,61 @@ class Hold(Protocol):
     async def keep(self) -> None: ...
 
     async def release(self) -> None: ...
+
+
+class Keys(Protocol):
+    """A repository."""
+
+    @property
+    def lease(self) -> float: ...
+
+    async def hold(self, key: str) -> Hold | None:
+        """Takes the key for a start, if it is free."""
+
+    async def claim(self, key: str) -> bool:
+        """Takes it for good, if it is free."""
+
+    async def is_claimed(self, key: str) -> bool: ...
+
+    async def is_settled(self, key: str) -> bool:
+        """Whether it is taken by more than a lease, or a saga that may yet be undone."""
+
+    def on_record(self, key: str, hold: object) -> keys.Key | OutsideKey | None:
+        """What a saga stores, so that whoever undoes it can free the key."""
+
+
+class MemoryKeys:
+    lease = 0.0
+
+    def __init__(self, size: int) -> None:
+        self._keys: LRUCache[str, bool] = LRUCache(size)
+
+    async def hold(self, key: str) -> "MemoryHold | None":
+        return MemoryHold(self._keys, key) if await self.claim(key) else None
+
+    async def claim(self, key: str) -> bool:
+        was_claimed, self._keys[key] = key in self._keys, True
+        return not was_claimed
+
+    async def is_claimed(self, key: str) -> bool:
+        return key in self._keys
+
+    async def is_settled(self, key: str) -> bool:
+        return True
+
+    def on_record(self, key: str, hold: object) -> None:
+        return None
+
+
+class MemoryHold(NamedTuple):
+    taken: LRUCache[str, bool]
+    key: str
+
+    async def keep(self) -> None:
+        pass
+
+    async def release(self) -> None:
+        self.taken.pop(self.key, None)
 
 
 @dataclass(frozen=True)
@@ -49,7 +106,6 @@ class StoredKeys:
         return await self.store.run_unsynced(keys.is_claimed, keys.Key(self.name, key))
 
     async def is_settled(self, key: str) -> bool:
-        """Whether it is taken by more than a lease, or a saga that may yet be undone."""
         stored = keys.Key(self.name, key)
         return await self.store.read(
             lambda tx: keys.is_claimed(tx, stored, for_good=True) and not sagas.may_free(tx, stored)
@@ -96,6 +152,7 @@ class Claim:
     """None if the key is in memory."""
     unit: Unit
     hold: Hold | None
+    """None if the key is claimed only after its steps."""
     has_failed: bool = False
     open_sagas: int = 0
     """While a saga inside it is neither done nor undone, the key stays taken. The saga then frees it."""

@@ -17,6 +17,7 @@ from cameleer_llm.engine.languages.operators import is_test
 from cameleer_llm.engine.languages.scanning import (
     FUNCTION_START,
     Compute,
+    Follower,
     constant,
     mask,
     split,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from cameleer_llm.engine.languages.simple import Simple
 
 _ACCESS = re.compile(r"(\?)?(?:\[(_*)\]|\.([\w-]+)(?:\((_*)\))?)")
+_TERNARY = re.compile(r"\s\?\s(.*?)\s:\s")
 NAMED = re.compile(r"(?:in\.)?(header|exchangeProperty|variable)s?(?:[.:]([^.\[?(]+)|\[(_+)\])")
 
 _VALUES: dict[str, Compute] = {
@@ -63,12 +65,17 @@ _SHORT_FOR = {
     "bodyOneLine": r"bodyAs(String).replaceAll('[\r\n]', '')",
 }
 _SPECIAL_FORMS = ["iif", "not", "filter", "forEach", "jq", "jsonpath", *_CONVERTED]
+_PREFIXES = ["header", "variable", "exchangeProperty", "date", "file"]
 
 
-def with_body(compute: Compute, exchange: Exchange, body: Any) -> Any:
-    view = exchange.snapshot()
-    view.body = body
-    return compute(view)
+def _first_match(cases: list[tuple[Compute, Compute]], otherwise: Compute) -> Compute:
+    def compute(exchange: Exchange) -> Any:
+        for test, value in cases:
+            if test(exchange):
+                return value(exchange)
+        return otherwise(exchange)
+
+    return compute
 
 
 def _present(value: Any, function: str) -> Any:
@@ -98,11 +105,8 @@ class Braces:
         if colon and prefix == "properties":
             return self._property(*rest.split(":", 1))
         masked = mask(text)
-        if ternary := re.search(r"\s\?\s(.*?)\s:\s", masked):
-            test = self._simple.condition(text[: ternary.start()], in_braces=True)
-            yes = self._simple.operand(text[slice(*ternary.span(1))], in_braces=True)
-            no = self._simple.operand(text[ternary.end() :], in_braces=True)
-            return lambda exchange: yes(exchange) if test(exchange) else no(exchange)
+        if ternaries := list(_TERNARY.finditer(masked)):
+            return self._choice(text, ternaries)
         if masked.startswith("!") or is_test(masked):
             return self._simple.condition(text, in_braces=True)
         if colon and prefix == "file":
@@ -119,6 +123,15 @@ class Braces:
         arguments = None if word[2] is None else text[slice(*word.span(2))]
         return self._navigate(self._root(word[1], arguments, text), text[word.end() :])
 
+    def _choice(self, text: str, ternaries: list[re.Match[str]]) -> Compute:
+        """`a ? b : c`, where `c` may be another."""
+        cases, position = [], 0
+        for ternary in ternaries:
+            test = self._simple.condition(text[position : ternary.start()], in_braces=True)
+            cases.append((test, self._simple.operand(text[slice(*ternary.span(1))], in_braces=True)))
+            position = ternary.end()
+        return _first_match(cases, self._simple.operand(text[position:], in_braces=True))
+
     def _root(self, name: str, arguments: str | None, text: str) -> Compute:
         if name in _VALUES and not arguments:
             self._simple.reads_body |= name == "body"
@@ -131,24 +144,13 @@ class Braces:
         written = [piece.strip() for piece in split(arguments, ",")] if arguments else []
         if name in self.local:
             local, subject = self.local[name], self._simple.operand(arguments or "${body}")
-            return lambda exchange: with_body(local, exchange, subject(exchange))
+            return lambda exchange: local(exchange.with_body(subject(exchange)))
         if name in _SPECIAL_FORMS:
             return self._special_form(name, written)
         if name in FUNCTIONS:
             return self._call(name, [self._simple.operand(argument) for argument in written])
-        known = [
-            *_VALUES,
-            *FUNCTIONS,
-            *_SPECIAL_FORMS,
-            "header",
-            "variable",
-            "exchangeProperty",
-            "date",
-            "file",
-        ]
-        raise ConfigError(
-            f"The function '{name or text}' in ${{{text}}} is not supported. {suggest(name, known)}"
-        )
+        hint = suggest(name, [*_VALUES, *FUNCTIONS, *_SPECIAL_FORMS, *_PREFIXES])
+        raise ConfigError(f"The function '{name or text}' in ${{{text}}} is not supported. {hint}")
 
     def _call(self, name: str, arguments: list[Compute]) -> Compute:
         function = FUNCTIONS[name]
@@ -157,11 +159,7 @@ class Braces:
         required = sum(
             each.default is each.empty and each.kind is not each.VAR_POSITIONAL for each in parameters
         )
-        if (
-            "subject" in signature.parameters
-            and len(arguments) < required
-            and parameters[0].name == "subject"
-        ):
+        if len(arguments) < required and parameters[0].name == "subject":
             arguments.insert(0, self.function("body"))
         try:
             signature.bind(*arguments)
@@ -169,31 +167,25 @@ class Braces:
             usage = ", ".join(signature.parameters)
             raise ConfigError(f"The function '{name}' takes these arguments: {name}({usage}).") from None
         if len(arguments) < len(parameters) and parameters[-1].name == "subject":
-            arguments += [
-                *(constant(each.default) for each in parameters[len(arguments) : -1]),
-                self.function("body"),
-            ]
+            arguments += [constant(each.default) for each in parameters[len(arguments) : -1]]
+            arguments.append(self.function("body"))
         return lambda exchange: function(*[argument(exchange) for argument in arguments])
 
     def _special_form(self, name: str, written: list[str]) -> Compute:
         """The functions whose arguments are not simply values."""
         match name, written:
             case "iif", [condition, first, second]:
-                test, yes, no = (
-                    self._simple.condition(condition),
-                    self._simple.operand(first),
-                    self._simple.operand(second),
-                )
-                return lambda exchange: yes(exchange) if test(exchange) else no(exchange)
+                case = self._simple.condition(condition), self._simple.operand(first)
+                return _first_match([case], self._simple.operand(second))
             case "not", [] | [_]:
                 test = self._simple.condition(written[0] if written else "${body}")
                 return lambda exchange: not test(exchange)
             case "filter", [source, condition]:
                 items, test = self._simple.operand(source), self._simple.condition(condition)
-                return lambda exchange: [i for i in to_list(items(exchange)) if with_body(test, exchange, i)]
+                return lambda exchange: [i for i in to_list(items(exchange)) if test(exchange.with_body(i))]
             case "forEach", [source, each]:
                 items, change = self._simple.operand(source), self._simple.operand(each)
-                return lambda exchange: [with_body(change, exchange, i) for i in to_list(items(exchange))]
+                return lambda exchange: [change(exchange.with_body(i)) for i in to_list(items(exchange))]
             case _, [*key, kind] if name in _CONVERTED and len(key) == (_CONVERTED[name] != "body"):
                 value = self.function(_CONVERTED[name] + "".join(f"[{each}]" for each in key))
                 convert = converter(unquoted(kind))
@@ -211,15 +203,13 @@ class Braces:
         path = self.jsonpath(text.strip())
         return lambda exchange: path(subject(exchange), exchange)
 
-    def jsonpath(self, text: str, *, missing_is_null: bool = False) -> Callable[[Any, Exchange], Any]:
+    def jsonpath(self, text: str, *, missing_is_null: bool = False) -> Follower:
         parts = self._simple.parts(text)
         # With a stand-in for each function, to find mistakes now: a name after a dot, and else a number.
         outline = "".join(part if isinstance(part, str) else "\0" for part in parts)
         queries.jsonpath_query(outline.replace(".\0", ".a").replace("\0", "1"))
-        path = templates.join_jsonpath(parts)
-        return lambda body, exchange: queries.jsonpath_query(path(exchange), missing_is_null=missing_is_null)(
-            body
-        )
+        path, query = templates.join_jsonpath(parts), queries.jsonpath_query
+        return lambda body, exchange: query(path(exchange), missing_is_null=missing_is_null)(body)
 
     def reader(self, kind: str) -> Callable[[Exchange, str], Any]:
         """Reads a header, property or variable by name."""
@@ -254,7 +244,7 @@ class Braces:
         return dotted
 
     def _navigate(self, root: Compute, path: str) -> Compute:
-        accesses: list[tuple[bool, Callable[[Any, Exchange], Any]]] = []
+        accesses: list[tuple[bool, Follower]] = []
         masked, position = mask(path), 0
         while position < len(path):
             access = _ACCESS.match(masked, position)
@@ -277,7 +267,7 @@ class Braces:
 
         return navigate if accesses else root
 
-    def _access(self, path: str, access: re.Match[str]) -> Callable[[Any, Exchange], Any]:
+    def _access(self, path: str, access: re.Match[str]) -> Follower:
         if access[2] is not None:
             key = self._simple.template(unquoted(path[slice(*access.span(2))].strip()))
             return lambda value, exchange: ognl.index(value, key(exchange))

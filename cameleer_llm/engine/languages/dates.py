@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -21,11 +21,8 @@ def _digits(read: Callable[[datetime], int]) -> _Field:
 
 def _offset(moment: datetime, width: int) -> str:
     offset = f"{moment:%z}"
-    return (
-        "Z"
-        if not moment.utcoffset()
-        else (offset[:3], offset, f"{offset[:3]}:{offset[3:]}")[min(width, 3) - 1]
-    )
+    forms = offset[:3], offset, f"{offset[:3]}:{offset[3:]}"
+    return forms[min(width, 3) - 1] if moment.utcoffset() else "Z"
 
 
 _FIELDS: dict[str, _Field] = {
@@ -50,7 +47,7 @@ _FIELDS: dict[str, _Field] = {
     "X": _offset,
 }
 _DATE = re.compile(r"([^:]+?)((?:[+-]\d[\dhmsd]*)*)(?::(.*))?", re.DOTALL)
-_TOKEN = re.compile(r"'([^']*)'|([A-Za-z])\2*")
+_TOKEN = re.compile(r"''|'((?:[^']|'')*)'|([A-Za-z])\2*")
 
 
 def _formatter(pattern: str) -> Callable[[datetime], str]:
@@ -60,10 +57,10 @@ def _formatter(pattern: str) -> Callable[[datetime], str]:
                 f"'{token[2]}' is not a supported date field. Put plain letters in single quotes."
             )
 
-    def format_date(moment: datetime) -> str:
-        return _TOKEN.sub(lambda m: _FIELDS[m[2]](moment, len(m[0])) if m[2] else m[1] or "'", pattern)
+    def write(token: re.Match[str], moment: datetime) -> str:
+        return _FIELDS[token[2]](moment, len(token[0])) if token[2] else (token[1] or "'").replace("''", "'")
 
-    return format_date
+    return lambda moment: _TOKEN.sub(lambda token: write(token, moment), pattern)
 
 
 def _to_datetime(value: Any) -> datetime:
@@ -71,7 +68,11 @@ def _to_datetime(value: Any) -> datetime:
     if isinstance(value, datetime):
         return value
     millis = as_number(value)
-    return datetime.fromisoformat(to_text(value)) if millis is None else datetime.fromtimestamp(millis / 1000)
+    return (
+        datetime.fromisoformat(to_text(value))
+        if millis is None
+        else datetime.fromtimestamp(float(millis) / 1000)
+    )
 
 
 def _created(exchange: Exchange) -> datetime:
@@ -105,7 +106,7 @@ def date_function(text: str, parse: Callable[[str], Compute], *, has_zone: bool)
 
     def date(exchange: Exchange) -> Any:
         moment = _to_datetime(source(exchange)) if source else datetime.now()
-        moment = (moment + timedelta(seconds=seconds)).astimezone(zone)
+        moment = (moment.astimezone(UTC) + timedelta(seconds=seconds)).astimezone(zone)
         if command == "millis":
             return int(moment.timestamp() * 1000)
         return write(moment) if pattern else moment

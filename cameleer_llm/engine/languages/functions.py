@@ -6,13 +6,15 @@ import math
 import random
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
+from operator import itemgetter
 from typing import Any
 
 from cameleer_llm.engine.languages.ognl import split_text
 from cameleer_llm.engine.languages.operators import contains
 from cameleer_llm.engine.values import (
     MAX_ITEMS,
-    as_number,
+    as_numbers,
     converter,
     from_json,
     is_true,
@@ -21,6 +23,7 @@ from cameleer_llm.engine.values import (
     to_json,
     to_list,
     to_number,
+    to_numbers,
     to_text,
     type_named,
 )
@@ -36,9 +39,9 @@ def _flat(values: Iterable[Any]) -> list[Any]:
     return [item for value in values for item in to_list(value)]
 
 
-def _of_numbers(combine: Callable[[list[int | float]], Any]) -> Callable[..., Any]:
+def _of_numbers(combine: Callable[[list[Any]], Any]) -> Callable[..., Any]:
     def apply(subject: Any, *others: Any) -> Any:
-        numbers = [to_number(item) for item in _flat([subject, *others])]
+        numbers = to_numbers(_flat([subject, *others]))
         return combine(numbers) if numbers else None
 
     return apply
@@ -98,8 +101,8 @@ def _map(*keys_and_values: Any) -> dict[str, Any]:
 
 def _sort(subject: Any, reverse: Any = False) -> list[Any]:
     items = to_list(subject)
-    numeric = all(as_number(item) is not None for item in items)
-    return sorted(items, key=to_number if numeric else to_text, reverse=is_true(reverse))
+    keyed = zip(as_numbers(items) or map(to_text, items), items, strict=True)
+    return [item for _, item in sorted(keyed, key=itemgetter(0), reverse=is_true(reverse))]
 
 
 def _is_empty(subject: Any) -> bool:
@@ -115,7 +118,7 @@ def _json_text(subject: Any) -> str:
 
 
 def _safe_quote(subject: Any) -> Any:
-    if subject is None or isinstance(subject, bool | int | float):
+    if subject is None or isinstance(subject, int | float | Decimal):
         return subject
     return to_text(to_json(to_text(subject) if isinstance(subject, bytes) else subject))
 

@@ -10,7 +10,7 @@ from typing import Any
 from cameleer_llm.core.errors import ConfigError, ModelError, suggest
 from cameleer_llm.engine.errors import RouteError, causes, class_name, describe
 from cameleer_llm.engine.languages.operators import contains, equal
-from cameleer_llm.engine.values import to_int, to_list, to_text, type_name
+from cameleer_llm.engine.values import looks_like_json, to_int, to_list, to_text, type_name
 
 Methods = dict[str, Callable[..., Any]]
 _POSITION = re.compile(r"(\d{1,9})|last(?: ?- ?(\d{1,9}))?")
@@ -141,9 +141,7 @@ def _exception_view(error: BaseException) -> dict[str, Any]:
 
 def _no_such(value: Any, access: str) -> RouteError:
     message = f"A value of type {type_name(value)} has no {access}."
-    if isinstance(value, str | bytes) and to_text(value).lstrip().startswith(
-        ("{", "[")
-    ):  # The route's fault.
+    if looks_like_json(value):  # The route's fault.
         return RouteError("RuntimeCamelException", f"{message} If it holds JSON, unmarshal it first.")
     return RouteError("RuntimeCamelException", message, status=400)
 

@@ -7,9 +7,17 @@ from decimal import Decimal
 from typing import Any
 
 from cameleer_llm.engine.errors import RouteError
-from cameleer_llm.engine.values import as_number, to_list, to_number, to_text, type_named
+from cameleer_llm.engine.values import (
+    as_numbers,
+    to_list,
+    to_numbers,
+    to_text,
+    type_named,
+)
 
 Operator = Callable[[Any, Any], bool]
+
+_NUMERIC = (int, float, Decimal)
 
 
 def equal(left: Any, right: Any) -> bool:
@@ -20,23 +28,19 @@ def equal(left: Any, right: Any) -> bool:
     both_text = isinstance(left, str) and isinstance(right, str)
     if both_text and not (left.isdigit() and right.isdigit()):
         return bool(left == right)
-    numbers = as_number(left), as_number(right)
-    return (
-        numbers[0] == numbers[1] if None not in numbers else left == right or to_text(left) == to_text(right)
-    )
+    if numbers := as_numbers((left, right)):
+        return bool(numbers[0] == numbers[1])
+    return bool(left == right) or to_text(left) == to_text(right)
 
 
 def _ordering(compare: Operator) -> Operator:
     def ordered(left: Any, right: Any) -> bool:
         if left is None or right is None:
             return False
-        numbers = as_number(left), as_number(right)
-        if None not in numbers:
-            return compare(*numbers)
-        if {type(left), type(right)} & {int, float, Decimal}:
+        if type(left) in _NUMERIC or type(right) in _NUMERIC:
             # Camel would compare them as text, and let "1,299" pass a limit of 200.
-            return compare(to_number(left), to_number(right))
-        return compare(to_text(left), to_text(right))
+            return compare(*to_numbers((left, right)))
+        return compare(*as_numbers((left, right)) or (to_text(left), to_text(right)))
 
     return ordered
 
@@ -62,17 +66,16 @@ def _is_in(value: Any, choices: Any) -> bool:
     return any(equal(value, item.strip() if isinstance(item, str) else item) for item in items)
 
 
-def bounds(text: Any) -> tuple[float, float]:
-    low, _, high = map(as_number, to_text(text).partition(".."))
-    if low is None or high is None:
+def _bounds(text: Any) -> tuple[str, str]:
+    low, _, high = to_text(text).partition("..")
+    if not as_numbers((low, high)):
         raise RouteError("IllegalArgumentException", f"'{text}' is not a range. Write it as '1..9'.")
     return low, high
 
 
 def _in_range(value: Any, text: Any) -> bool:
-    low, high = bounds(text)
-    number = as_number(value)
-    return number is not None and low <= number <= high
+    numbers = as_numbers((value, *_bounds(text)))
+    return numbers is not None and bool(numbers[1] <= numbers[0] <= numbers[2])
 
 
 def _is_type(value: Any, name: Any) -> bool:
@@ -110,7 +113,7 @@ OPERATORS: dict[str, Operator] = {
     **{f"not {name}": _negated(_NEGATABLE[name]) for name in ("contains", "in", "range", "regex", "is")},
 }
 # What the right side has to be, checked at load when it is written out.
-OPERAND_CHECKS: dict[str, Callable[[str], object]] = {"regex": re.compile, "range": bounds, "is": type_named}
+OPERAND_CHECKS: dict[str, Callable[[str], object]] = {"regex": re.compile, "range": _bounds, "is": type_named}
 OPERATOR = rf"\s({'|'.join(map(re.escape, sorted(OPERATORS, key=len, reverse=True)))})\s"
 LOGICAL = r"\s(&&|\|\|)\s"
 

@@ -8,6 +8,8 @@ from cameleer_llm.core.errors import ConfigError
 from cameleer_llm.engine.exchange import Exchange
 
 Compute = Callable[[Exchange], Any]
+Follower = Callable[[Any, Exchange], Any]
+"""Makes a value of the one before it, as [index] and ~> do."""
 Parts = list[str | Compute]
 """A template: the route's own text, and the functions between it."""
 
@@ -70,3 +72,13 @@ def unquoted(text: str) -> str:
 
 def constant(value: Any) -> Compute:
     return lambda _: value
+
+
+def followed(first: Compute, followers: list[Follower]) -> Compute:
+    def compute(exchange: Exchange) -> Any:
+        value = first(exchange)
+        for follow in followers:
+            value = follow(value, exchange)
+        return value
+
+    return compute if followers else first

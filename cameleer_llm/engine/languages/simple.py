@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.engine.errors import DATA_FAULTS, RouteError, data_fault
 from cameleer_llm.engine.exchange import Exchange, Expression
 from cameleer_llm.engine.languages import templates
-from cameleer_llm.engine.languages.braces import NAMED, Braces, with_body
+from cameleer_llm.engine.languages.braces import NAMED, Braces
 from cameleer_llm.engine.languages.operators import LOGICAL, OPERAND_CHECKS, OPERATOR, OPERATORS, is_test
 from cameleer_llm.engine.languages.scanning import (
     FUNCTION_START,
     Compute,
+    Follower,
     Parts,
     constant,
+    followed,
     function_end,
     is_quoted,
     mask,
@@ -75,9 +78,11 @@ class Simple:
         while start := FUNCTION_START.search(text, position):
             parts.append(text[position : start.start()])
             compute, position = self._function_at(text, start)
+            followers = []
             while operator := _AFTER_FUNCTION.match(text, position):
-                compute, position = self._apply(compute, operator, text)
-            parts.append(compute)
+                follower, position = self._follower(operator, text)
+                followers.append(follower)
+            parts.append(followed(compute, followers))
         parts.append(text[position:])
         return [
             unescape(part).replace("\\}", "}") if isinstance(part, str) else part for part in parts if part
@@ -88,9 +93,9 @@ class Simple:
         if not block:
             return parse(text)
         assignments: list[tuple[str, Compute]] = []
+        names: set[str] = set()
 
         def spelled_out(source: str) -> str:
-            names = {name for name, _ in assignments}
             return re.sub(r"\$(\w+)", lambda m: f"${{variable.{m[1]}}}" if m[1] in names else m[0], source)
 
         position, statements = 0, block[1].strip()
@@ -101,6 +106,7 @@ class Simple:
             position = statement.end()
             if statement[2] == ":=":
                 assignments.append((statement[1], self._value_or_test(spelled_out(statement[3]))))
+                names.add(statement[1])
             elif statement[2]:
                 self.braces.local[statement[1]] = self.template(spelled_out(statement[3]))
         result = parse(spelled_out(text[block.end() :]))
@@ -121,11 +127,11 @@ class Simple:
         self._depth -= 1
         return compute, end
 
-    def _apply(self, left: Compute, operator: re.Match[str], text: str) -> tuple[Compute, int]:
+    def _follower(self, operator: re.Match[str], text: str) -> tuple[Follower, int]:
         """`++`, `--`, the Elvis operator and the chains, which all follow a function."""
         if operator[1]:
             change = 1 if operator[1] == "++" else -1
-            return lambda exchange: to_number(left(exchange)) + change, operator.end()
+            return lambda value, _: to_number(value) + change, operator.end()
         if start := FUNCTION_START.match(text, operator.end()):
             end = function_end(text, start.end())
         elif literal := _LITERAL.match(text, operator.end()):
@@ -135,13 +141,11 @@ class Simple:
         source = text[operator.end() : end]
         right = self.operand(source if operator[2] == "?:" else source.replace("$param", "${body}"))
 
-        def elvis(exchange: Exchange) -> Any:
-            value = left(exchange)
+        def elvis(value: Any, exchange: Exchange) -> Any:
             return value if is_true(value) and value != 0 else right(exchange)
 
-        def chain(exchange: Exchange) -> Any:
-            value = left(exchange)
-            return None if value is None and operator[2] == "?~>" else with_body(right, exchange, value)
+        def chain(value: Any, exchange: Exchange) -> Any:
+            return None if value is None and operator[2] == "?~>" else right(exchange.with_body(value))
 
         return elvis if operator[2] == "?:" else chain, end
 
@@ -153,12 +157,11 @@ class Simple:
         if text in _KEYWORDS:
             return constant(_KEYWORDS[text])
         if (number := as_number(text)) is not None:
-            return constant(text if re.match(r"0\d", text) else number)
-        return (
-            self.braces.function(text)
-            if in_braces and not FUNCTION_START.match(text)
-            else self.template(text)
-        )
+            is_exact = Decimal(str(number)) == Decimal(text)  # A float may have too few digits.
+            return constant(text if re.match(r"0\d", text) else number if is_exact else Decimal(text))
+        if in_braces and not FUNCTION_START.match(text):
+            return self.braces.function(text)
+        return self.template(text)
 
     def condition(self, text: str, *, in_braces: bool = False) -> Compute:
         first, *rest = split(text, LOGICAL)
@@ -181,10 +184,12 @@ class Simple:
         left_text, *rest = split(text, OPERATOR)
         if len(rest) > 2:
             raise ConfigError(f"`{text}` has two operators. Join comparisons with && or ||.")
-        negated = not rest and text.startswith("!")
-        left = self._side(left_text.removeprefix("!" * negated).strip(), in_braces, is_left=True)
         if not rest:
-            return lambda exchange: is_true(left(exchange)) != negated
+            plain = text.lstrip("!")
+            negated = (len(text) - len(plain)) % 2 == 1
+            value = self._side(plain.strip(), in_braces, is_left=True)
+            return lambda exchange: is_true(value(exchange)) != negated
+        left = self._side(left_text.strip(), in_braces, is_left=True)
         name, right_text = rest[0], rest[1].strip()
         test, right = OPERATORS[name], self._side(right_text, in_braces, is_left=False)
         check = OPERAND_CHECKS.get(name.removeprefix("!").removeprefix("not "))

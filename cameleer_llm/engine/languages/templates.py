@@ -135,9 +135,10 @@ def _is_json(text: str) -> bool:
 
 def _json_value(value: Any) -> str:
     """Text that is one whole JSON value goes in as it is. Other text becomes a string."""
-    if isinstance(value, str | bytes) and _is_json(value := to_text(value)):
-        return str(value)
-    return to_json(value).decode()
+    if not isinstance(value, str | bytes):
+        return to_json(value).decode()
+    text = to_text(value)
+    return text.removeprefix("\ufeff") if _is_json(text) else f'"{_escape(text)}"'
 
 
 def _json_key(value: Any) -> str:
@@ -152,7 +153,7 @@ def _json_items(value: Any) -> str:
 
 
 def _json_members(value: Any) -> str:
-    if not _is_json(f"{{{to_text(value)}}}"):
+    if not _is_json(f'{{{to_text(value)}, "": 0}}'):  # It stands beside a comma, so it cannot be empty.
         raise refusal('stand for members of a JSON object unless it reads "name": value')
     return to_text(value)
 

@@ -99,20 +99,19 @@ class Aggregator:
         group.state = await self._strategy.add(group.state, message)
         group.size += 1
         self._groups[key] = group
+        if timeout := timeout or self._options.completion_timeout:  # First, since the predicate may fail.
+            if group.timer:
+                group.timer.cancel()
+            group.timer = asyncio.get_running_loop().call_later(timeout, self._finish_later, group, "timeout")
         if self._is_complete and not is_eager:
             matched = await self._is_complete(self._view(group))
         self._seen_of_batch += 1
-        if self._options.completion_from_batch_consumer and self._seen_of_batch >= message.properties.get(
-            "CamelBatchSize", 1
-        ):
+        batch_size = message.properties.get("CamelBatchSize", 1)
+        if self._options.completion_from_batch_consumer and self._seen_of_batch >= batch_size:
             self._seen_of_batch = 0
             return [self._finish(each, "consumer") for each in list(self._groups.values())]
         if matched or (size and group.size >= size):
             return [self._finish(group, "predicate" if matched else "size")]
-        if timeout := timeout or self._options.completion_timeout:
-            if group.timer:
-                group.timer.cancel()
-            group.timer = asyncio.get_running_loop().call_later(timeout, self._finish_later, group, "timeout")
         return []
 
     def _view(self, group: Group) -> Exchange:
@@ -154,12 +153,9 @@ class Aggregator:
     def _flush(self) -> None:
         """At shutdown, a group that time would have finished is finished now."""
         options = self._options
+        forces = options.force_completion_on_stop or options.complete_all_on_stop
         for group in list(self._groups.values()):
-            if (
-                options.force_completion_on_stop
-                or options.complete_all_on_stop
-                or options.completion_interval
-            ):
+            if forces or options.completion_interval:
                 self._finish_later(group, "force")
             elif group.timer:
                 self._finish_later(group, "timeout")
@@ -176,10 +172,9 @@ def aggregate(node: Node, options: AggregateOptions, compiler: Compiler) -> Proc
     """
     if compiler.engine.workers.is_supervisor:
         log.warning("The aggregate at %s groups only the messages that reach the same worker", node.place)
-    aggregator = Aggregator(node, options, compiler)
     by_option = options.completion_size or options.completion_timeout or options.completion_interval
     if not (by_option or options.completion_from_batch_consumer or any(key in node for key in _CONDITIONS)):
         raise ConfigError(
             "'aggregate' needs a way to finish, such as 'completionSize' or 'completionTimeout'."
         )
-    return aggregator.add
+    return Aggregator(node, options, compiler).add

@@ -28,7 +28,8 @@ def strategy_of(node: Node, compiler: Compiler, default: Strategy) -> Strategy:
             bean = beans.find(node["aggregationStrategy"].text, compiler.engine, node.place.file.parent)
             if isinstance(bean, Strategy):
                 return bean
-            return PythonStrategy(beans.method_of(bean, node["aggregationStrategyMethodName"].text or None))
+            method = beans.method_of(bean, node["aggregationStrategyMethodName"].text or None)
+            return PythonStrategy(beans.as_async(method))
     return default
 
 

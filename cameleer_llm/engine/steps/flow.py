@@ -144,6 +144,8 @@ def do_try(node: Node, options: Options, compiler: Compiler) -> Processor:
     """Runs the first `doCatch` (`exception`, `onWhen`, `steps`) that fits a failure, then `doFinally`."""
     compiler = compiler.unguarded()
     own_steps, clauses = node.hoist("doCatch", "doFinally")
+    if not clauses:
+        raise ConfigError("A 'doTry' needs a 'doCatch' or a 'doFinally'.")
     steps, catches = compiler.pipeline(own_steps), []
     finish: Processor = nothing
     for clause in clauses:
@@ -154,8 +156,6 @@ def do_try(node: Node, options: Options, compiler: Compiler) -> Processor:
         else:
             compiler.options(clause, Options, "steps")
             finish = compiler.pipeline(clause["steps"])
-    if not clauses:
-        raise ConfigError("A 'doTry' needs a 'doCatch' or a 'doFinally'.")
 
     async def run(exchange: Exchange) -> None:
         try:

@@ -16,7 +16,16 @@ from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.steps.common import VariableOptions, with_variables
-from cameleer_llm.engine.values import converter, crunch, from_json, to_bytes, to_json, to_text, unescape
+from cameleer_llm.engine.values import (
+    MAX_BODY_BYTES,
+    converter,
+    crunch,
+    from_json,
+    to_bytes,
+    to_json,
+    to_text,
+    unescape,
+)
 
 UNSUPPORTED = (
     "avro", "bindy", "cbor", "crypto", "custom", "gzipDeflater", "hl7", "jacksonXml", "jaxb",
@@ -100,7 +109,8 @@ def csv_rows(options: CsvOptions) -> Format:
     if len(delimiter) != 1 or len(options.quote) != 1 or delimiter == options.quote:
         raise ConfigError("'delimiter' and 'quote' are one character each, and differ.")
     dialect: dict[str, Any] = {"delimiter": delimiter, "quotechar": options.quote}
-    trims = options.trim or options.ignore_surrounding_spaces
+    trims, as_list = options.trim or options.ignore_surrounding_spaces, converter("List")
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_BODY_BYTES))  # Or one value could have just 128 KiB.
 
     def marshal(body: Any) -> bytes:
         rows = body if isinstance(body, list | tuple) else [body]
@@ -112,7 +122,7 @@ def csv_rows(options: CsvOptions) -> Format:
         if options.header and not options.skip_header_record:
             writer.writerow(columns)
         for row in rows:
-            values = map(row.get, columns) if isinstance(row, Mapping) else converter("List")(row) or ()
+            values = map(row.get, columns) if isinstance(row, Mapping) else as_list(row) or ()
             writer.writerow(map(to_text, values))
         return output.getvalue().encode()
 

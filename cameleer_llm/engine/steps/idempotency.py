@@ -10,7 +10,7 @@ from cameleer_llm.core.options import Duration, Options
 from cameleer_llm.engine import beans
 from cameleer_llm.engine.compiler import EXPRESSION, Compiler, step
 from cameleer_llm.engine.dsl.nodes import Node
-from cameleer_llm.engine.durable.claims import Claim, Hold, StoredKeys, redis_repositories
+from cameleer_llm.engine.durable.claims import Claim, Hold, Keys, MemoryKeys, StoredKeys, redis_repositories
 from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import Exchange, Processor
 from cameleer_llm.engine.lifecycle import Engine
@@ -56,27 +56,24 @@ def _in_redis(bean: beans.RedisRepository, engine: Engine) -> "RedisKeys":
     return known[name]
 
 
-def _repository(
-    node: Node, options: IdempotentOptions, compiler: Compiler
-) -> "StoredKeys | RedisKeys | beans.MemoryKeys":
-    if options.idempotent_repository:
-        bean = beans.find(options.idempotent_repository, compiler.engine, node.place.file.parent)
-        if not isinstance(bean, beans.MemoryKeys | beans.RedisRepository):
-            raise ConfigError(f"The bean '{options.idempotent_repository}' is not an idempotent repository.")
-        if isinstance(bean, beans.MemoryKeys) and compiler.engine.workers.count > 1:
+def _repository(node: Node, options: IdempotentOptions, compiler: Compiler) -> Keys:
+    engine = compiler.engine
+    if name := options.idempotent_repository:
+        bean = beans.find(name, engine, node.place.file.parent)
+        if not isinstance(bean, MemoryKeys | beans.RedisRepository):
+            raise ConfigError(f"The bean '{name}' is not an idempotent repository.")
+        if isinstance(bean, MemoryKeys) and engine.workers.count > 1:
             raise ConfigError(
-                f"With --workers, each would have its own '{options.idempotent_repository}', and repeat the "
-                "others' work. Leave out 'idempotentRepository', so that keys go to the store."
+                f"With --workers, each would have its own '{name}', and repeat the others' work. "
+                "Leave out 'idempotentRepository', so that keys go to the store."
             )
         if options.ttl:
             raise ConfigError("'ttl' is for keys in the store. A repository has 'cacheSize' or 'expiry'.")
-        return bean if isinstance(bean, beans.MemoryKeys) else _in_redis(bean, compiler.engine)
-    seen = compiler.engine.shared(_steps_seen)
+        return bean if isinstance(bean, MemoryKeys) else _in_redis(bean, engine)
+    seen = engine.shared(_steps_seen)
     seen[compiler.route_name] += not options.id
     name = options.id or f"{compiler.route_name}#{seen[compiler.route_name]}"
-    return StoredKeys(
-        compiler.engine.store, name, options.ttl, compiler.engine.properties.settings(SagaSettings).lease
-    )
+    return StoredKeys(engine.store, name, options.ttl, engine.properties.settings(SagaSettings).lease)
 
 
 def _key(value: object) -> str:
@@ -102,18 +99,16 @@ def idempotent_consumer(node: Node, options: IdempotentOptions, compiler: Compil
         is_free = has_failed and options.remove_on_failure and not claim.open_sagas
         if claim.hold:
             await (claim.hold.release() if is_free else claim.hold.keep())
-        elif is_free and options.eager and isinstance(repository, beans.MemoryKeys):
-            await repository.release(key)
-        elif not is_free and not options.eager:
+        elif not is_free:
             await repository.claim(key)
 
-    async def hold_unless_done(keys: "StoredKeys | RedisKeys", key: str, exchange: Exchange) -> Hold | None:
+    async def hold_unless_done(key: str, exchange: Exchange) -> Hold | None:
         """Another process that has the key may be dead, and this message the retry that must do its job."""
         clock, pauses = asyncio.get_running_loop().time, patience()
-        deadline = clock() + LEASES_TO_WAIT * keys.lease
-        is_nested = any(each.stored == keys.on_record(key, each.hold) for each in exchange.claims)
-        while (hold := await keys.hold(key)) is None:
-            if is_nested or key in open_claims or clock() > deadline or await keys.is_settled(key):
+        deadline = clock() + LEASES_TO_WAIT * repository.lease
+        is_nested = any(each.stored == repository.on_record(key, each.hold) for each in exchange.claims)
+        while (hold := await repository.hold(key)) is None:
+            if is_nested or key in open_claims or clock() > deadline or await repository.is_settled(key):
                 break
             await asyncio.sleep(next(pauses))
         return hold
@@ -124,14 +119,11 @@ def idempotent_consumer(node: Node, options: IdempotentOptions, compiler: Compil
             claim.has_failed = False  # A redelivery is not a duplicate of itself.
             return claim
         exchange.unit.has_effects = True
-        hold: Hold | None = None
-        if options.eager and not isinstance(repository, beans.MemoryKeys):
-            if (hold := await hold_unless_done(repository, key, exchange)) is None:
-                return None
-        elif not await repository.claim(key) if options.eager else await repository.is_claimed(key):
+        hold = await hold_unless_done(key, exchange) if options.eager else None
+        is_duplicate = hold is None if options.eager else await repository.is_claimed(key)
+        if is_duplicate:
             return None
-        stored = None if isinstance(repository, beans.MemoryKeys) else repository.on_record(key, hold)
-        fresh = open_claims[key] = Claim(stored, exchange.unit, hold)
+        fresh = open_claims[key] = Claim(repository.on_record(key, hold), exchange.unit, hold)
         if not options.completion_eager:
             exchange.unit.at_end(lambda failure: settle(key, fresh, failure))
         return fresh
