@@ -10,6 +10,7 @@ from benchmarks.processes import mock_url
 from benchmarks.rows import Row, linear
 from cameleer_llm.store import Store, Transaction, access_keys
 from cameleer_llm.store.traffic import DAY, KEPT_FOR
+from cameleer_llm.store.usage import COUNTS
 
 KEYS, MODELS = 25, 20
 HOURS = {"ms, 100,000 rows": 200, "ms, 1,000,000 rows": 2000}
@@ -35,9 +36,8 @@ def fill(hours: int, tx: Transaction) -> None:
             FROM usage WHERE hour * 3600 > ? GROUP BY 2, 3""",
             tx.now - KEPT_FOR[seconds],
         )
-    tx.change(
-        "INSERT INTO key_days SELECT key_name, hour / 24, SUM(calls), SUM(cost), 0 FROM usage GROUP BY 1, 2"
-    )
+    sums = ", ".join(f"SUM({name})" for name in COUNTS)
+    tx.change(f"INSERT INTO usage_days SELECT key_name, hour / 24, model, {sums} FROM usage GROUP BY 1, 2, 3")
 
 
 def server(stack, hours):

@@ -205,4 +205,26 @@ MIGRATIONS: list[list[str]] = [
     ],
     ["ALTER TABLE idempotent_keys ADD COLUMN is_leased INTEGER NOT NULL DEFAULT 0"],
     ["CREATE TABLE usage_writers (id TEXT PRIMARY KEY, batch BIGINT NOT NULL, at DOUBLE PRECISION NOT NULL)"],
+    [
+        """CREATE TABLE usage_days (
+            key_name TEXT NOT NULL,
+            day INTEGER NOT NULL,
+            model TEXT NOT NULL,
+            calls BIGINT NOT NULL, failures BIGINT NOT NULL, hits BIGINT NOT NULL,
+            input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL,
+            cache_read_tokens BIGINT NOT NULL, cache_write_tokens BIGINT NOT NULL,
+            cost DOUBLE PRECISION NOT NULL, estimated BIGINT NOT NULL, unpriced BIGINT NOT NULL,
+            coalesced BIGINT NOT NULL, saved_by_cache DOUBLE PRECISION NOT NULL,
+            saved_by_coalescing DOUBLE PRECISION NOT NULL, saved_by_prompt_cache DOUBLE PRECISION NOT NULL,
+            prompt_cache_premium DOUBLE PRECISION NOT NULL,
+            PRIMARY KEY (key_name, day, model)
+        )""",
+        """INSERT INTO usage_days
+            SELECT key_name, hour / 24, model, SUM(calls), SUM(failures), SUM(hits), SUM(input_tokens),
+                SUM(output_tokens), SUM(cache_read_tokens), SUM(cache_write_tokens), SUM(cost), SUM(estimated),
+                SUM(unpriced), SUM(coalesced), SUM(saved_by_cache), SUM(saved_by_coalescing),
+                SUM(saved_by_prompt_cache), SUM(prompt_cache_premium)
+            FROM usage GROUP BY 1, 2, 3""",
+        "DROP TABLE key_days",
+    ],
 ]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from operator import add as plus
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -53,22 +53,12 @@ class Traffic(Totals, gc=False):
         return None
 
 
-class KeyTotals(NamedTuple):
-    answers: int = 0
-    cost: float = 0.0
-    saved: float = 0.0
-
-
 def add(tx: Transaction, batch: Mapping[tuple[str, str], Traffic]) -> None:
     """Writes a worker's batch everywhere that it is summed, so that the sums agree."""
     usage.add(tx, {series: each for series, each in batch.items() if each.calls or each.hits})
     models: defaultdict[str, Traffic] = defaultdict(Traffic)
-    keys: defaultdict[str, Totals] = defaultdict(Totals)
-    for (key, model), each in batch.items():
+    for (_, model), each in batch.items():
         models[model].merge(each)
-        keys[key].add(each)
-    days = ((key, int(tx.now // DAY), each.answers, each.cost, each.saved) for key, each in keys.items())
-    add_to(tx, "key_days", ("key_name", "day"), KeyTotals._fields, days)
     rows = (
         (seconds, int(tx.now // seconds * seconds), model, *each.counts(), *each.troubles, *each.waits)
         for seconds in KEPT_FOR
@@ -103,10 +93,3 @@ def _summed(tx: Transaction, by: str, seconds: int, since: int, model: str | Non
 
 def last_faults(tx: Transaction) -> dict[str, tuple[float, str]]:
     return {model: (at, text) for model, at, text in tx.rows("SELECT model, at, message FROM last_faults")}
-
-
-def of_key(tx: Transaction, key: str, days: int) -> KeyTotals:
-    """Today, by UTC, is the last of the days."""
-    sql = "SELECT SUM(answers), SUM(cost), SUM(saved) FROM key_days WHERE key_name = ? AND day > ?"
-    [sums] = tx.rows(sql, key, int(tx.now // DAY) - days)
-    return KeyTotals(*(each or 0 for each in sums))

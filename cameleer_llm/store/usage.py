@@ -1,5 +1,6 @@
-"""Usage and cost, summed by key, model and hour."""
+"""Usage and cost, summed by key and model: for each hour, and for each day so that a long history is few rows."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -53,6 +54,7 @@ class Totals(msgspec.Struct, gc=False):
 
 
 COUNTS = Totals.__struct_fields__
+_SUMS = ", ".join(f"SUM({name})" for name in COUNTS)
 ROWS_AT_ONCE = 200
 FORGET_WRITERS_AFTER_SECONDS = 30 * 86400
 
@@ -75,8 +77,10 @@ def add_to(
 
 
 def add(tx: Transaction, batch: Mapping[tuple[str, str], Totals]) -> None:
-    rows = ((int(tx.now // 3600), *series, *totals.counts()) for series, totals in batch.items())
-    add_to(tx, "usage", ("hour", "key_name", "model"), COUNTS, rows)
+    hour = int(tx.now // 3600)
+    for table, column, period in (("usage", "hour", hour), ("usage_days", "day", hour // 24)):
+        rows = ((period, *series, *totals.counts()) for series, totals in batch.items())
+        add_to(tx, table, (column, "key_name", "model"), COUNTS, rows)
 
 
 def is_new_batch(tx: Transaction, writer: str, number: int) -> bool:
@@ -90,6 +94,17 @@ def is_new_batch(tx: Transaction, writer: str, number: int) -> bool:
 
 def summed(tx: Transaction, since: float, key: str | None) -> dict[tuple[str, str], Totals]:
     """From the start of the hour that `since` is in."""
-    sql = f"""SELECT key_name, model, {", ".join(f"SUM({name})" for name in COUNTS)} FROM usage
-        WHERE hour >= ? AND key_name = COALESCE(?, key_name) GROUP BY key_name, model ORDER BY key_name, model"""
-    return {(name, model): Totals(*sums) for name, model, *sums in tx.rows(sql, int(since // 3600), key)}
+    hour, columns = int(since // 3600), ", ".join(("key_name", "model", *COUNTS))
+    first_whole_day = math.ceil(hour / 24)
+    sql = f"""SELECT key_name, model, {_SUMS} FROM (
+            SELECT {columns} FROM usage WHERE hour >= ? AND hour < ?
+            UNION ALL SELECT {columns} FROM usage_days WHERE day >= ?
+        ) AS periods WHERE key_name = COALESCE(?, key_name) GROUP BY key_name, model ORDER BY key_name, model"""
+    found = tx.rows(sql, hour, first_whole_day * 24, first_whole_day, key)
+    return {(name, model): Totals(*sums) for name, model, *sums in found}
+
+
+def of_key(tx: Transaction, key: str, days: int) -> Totals:
+    """Today, by UTC, is the last of the days."""
+    sql = f"SELECT {_SUMS} FROM usage_days WHERE key_name = ? AND day > ? GROUP BY key_name"
+    return next((Totals(*sums) for sums in tx.rows(sql, key, int(tx.now // 86400) - days)), Totals())

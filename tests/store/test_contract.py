@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
@@ -194,6 +195,21 @@ async def test_usage_adds_up_in_plain_numbers_and_sorts_by_bytes(store, race):
     assert list(summed) == [("Bob", "m"), ("ada", "m")]
     assert repr(summed["ada", "m"]) == repr(usage.Totals(calls=NODES, input_tokens=NODES * 2**40, cost=1.25))
     assert list(await store.read(usage.summed, 0, "ada")) == [("ada", "m")]
+
+
+async def test_usage_since_any_hour_counts_each_later_call_once(store):
+    hours = range(20, 75)
+
+    def call_each_hour(tx):
+        for hour in hours:
+            then = SimpleNamespace(now=hour * 3600 + 1.0, change=tx.change)
+            usage.add(then, {("ada", "m"): usage.Totals(calls=1)})
+
+    def calls_since_each(tx):
+        return [usage.summed(tx, hour * 3600 + 1800, None)["ada", "m"].calls for hour in hours]
+
+    await store.run(call_each_hour)
+    assert await store.read(calls_since_each) == [hours.stop - hour for hour in hours]
 
 
 async def test_a_statement_works_again_after_a_rollback_and_with_values_of_other_types(store):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from itertools import accumulate
-from typing import Any
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -19,7 +18,7 @@ from cameleer_llm.server.console.timeline import prompt_of, timeline, waiting_ca
 from cameleer_llm.server.ledger import Reader
 from cameleer_llm.server.paging import page_of, place_in
 from cameleer_llm.server.replies import json_reply
-from cameleer_llm.store import Transaction, allowances, calls, runs, traffic
+from cameleer_llm.store import Transaction, allowances, calls, runs, usage
 from cameleer_llm.store.access_keys import AccessKey
 
 PAGE = 25
@@ -75,10 +74,9 @@ def _run(tx: Transaction, query: Query) -> Json:
 
 
 def _keys(tx: Transaction, query: Query) -> Json:
-    def use_of(name: str) -> dict[str, Any]:
-        return {
-            period: traffic.of_key(tx, name, days)._asdict() for period, days in (("today", 1), ("month", 30))
-        }
+    def use_of(name: str, days: int) -> Json:
+        used = usage.of_key(tx, name, days)
+        return {"answers": used.answers, "cost": used.cost, "saved": used.saved}
 
     def report(key: AccessKey) -> Json:
         grants = key.granted
@@ -89,7 +87,8 @@ def _keys(tx: Transaction, query: Query) -> Json:
             "spent": allowances.spent(tx, key.name) if grants.budget is not None else None,
             "resets_at": resets_at if resets_at < NEVER else None,
             **msgspec.structs.asdict(grants),
-            **use_of(key.name),
+            "today": use_of(key.name, 1),
+            "month": use_of(key.name, 30),
         }
 
     found = AccessKey.where(tx, "name > ? ORDER BY name LIMIT ?", query.get("after", ""), PAGE + 1)
