@@ -14,6 +14,7 @@ from cameleer_llm.core.usage import Rates
 
 CONFIG_VARIABLE = "CAMELEER_CONFIG"
 _REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
+_TOP_LEVEL_URLS = {"cache": _REDIS_SCHEMES, "store": ("sqlite:", "postgres:", "postgresql:", "memory:")}
 
 
 class ModelGroup(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -60,17 +61,7 @@ def load_config(path: str | os.PathLike[str] | None = None, *, trust_folder: boo
         return Config()
     try:
         tables = tomllib.loads(file.read_text("utf-8-sig"))
-        known = [name for name in Config.__struct_fields__ if name != "is_trusted"]
-        for name in tables.keys() - known:
-            raise ValueError(f"Unknown setting '{name}'. {suggest(name, known)}")
-        for model, rates in tables["prices"].items() if isinstance(tables.get("prices"), dict) else ():
-            _check_rates(model, rates)
-        for name, written in tables["models"].items() if isinstance(tables.get("models"), dict) else ():
-            _check_model(name, written)
-        if not str(tables.get("cache", "redis://")).startswith(_REDIS_SCHEMES):
-            raise ValueError(
-                "'cache' is a redis://, rediss:// or unix:// URL. A model turns it on with responseCache=exact."
-            )
+        _check(tables)
         return msgspec.convert(tables | {"is_trusted": bool(named) or trust_folder}, Config)
     except UnicodeDecodeError:
         raise ConfigError(f"{file}: the file is not UTF-8. Save it with that encoding.") from None
@@ -80,25 +71,39 @@ def load_config(path: str | os.PathLike[str] | None = None, *, trust_folder: boo
         raise ConfigError(f"{file}: {error}") from None
 
 
-def _check_model(name: str, written: object) -> None:
-    if name == "cache" and str(written).startswith(_REDIS_SCHEMES):
-        raise ValueError("'cache' is under [models]. Move it to the top of the file, above every [table].")
-    for field in written.keys() - ModelGroup.__struct_fields__ if isinstance(written, dict) else ():
-        dotted = f'If the name has a dot, it needs quotes: "{name}.{field}".'
+def _check(tables: Json) -> None:
+    """Says more than converting would, which names neither the entry at fault nor a likely cause."""
+    known = [name for name in Config.__struct_fields__ if name != "is_trusted"]
+    for name in tables.keys() - known:
+        raise ValueError(f"Unknown setting '{name}'. {suggest(name, known)}")
+    if not str(tables.get("cache", "redis://")).startswith(_REDIS_SCHEMES):
         raise ValueError(
-            f"[models.{name}] has no '{field}'. {suggest(field, ModelGroup.__struct_fields__)} {dotted}"
+            "'cache' is a redis://, rediss:// or unix:// URL. A model turns it on with responseCache=exact."
         )
-    try:
-        msgspec.convert(written, str | ModelGroup)
-    except ValueError as error:
-        raise ValueError(f"[models.{name}]: {error}") from None
+    for name, rates in _table(tables.get("prices")).items():
+        for rest, value in _table(rates).items():
+            if isinstance(value, dict):
+                raise ValueError(f'A name with a dot needs quotes: [prices."{name}.{rest}"].')
+        _check_type(f"prices.{name}", rates, Rates)
+    for name, model in _table(tables.get("models")).items():
+        if str(model).startswith(_TOP_LEVEL_URLS.get(name, ())):
+            raise ValueError(
+                f"'{name}' is under [models]. Move it to the top of the file, above every [table]."
+            )
+        for field in _table(model).keys() - ModelGroup.__struct_fields__:
+            raise ValueError(
+                f"[models.{name}] has no '{field}'. {suggest(field, ModelGroup.__struct_fields__)} "
+                f'If the name has a dot, it needs quotes: "{name}.{field}".'
+            )
+        _check_type(f"models.{name}", model, str | ModelGroup)
 
 
-def _check_rates(model: str, rates: object) -> None:
-    for name, value in rates.items() if isinstance(rates, dict) else ():
-        if isinstance(value, dict):
-            raise ValueError(f'A name with a dot needs quotes: [prices."{model}.{name}"].')
+def _table(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _check_type(where: str, value: object, kind: object) -> None:
     try:
-        msgspec.convert(rates, Rates)
+        msgspec.convert(value, kind)
     except ValueError as error:
-        raise ValueError(f"[prices.{model}]: {error}") from None
+        raise ValueError(f"[{where}]: {error}") from None

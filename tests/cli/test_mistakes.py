@@ -69,6 +69,12 @@ def test_a_default_duration_can_be_typed_as_it_is_shown():
     assert route_schema()["definitions"]["parameters.llm"]["properties"]["retryDelay"]["default"] == "500ms"
 
 
+def test_a_store_that_has_slipped_under_a_table_is_not_passed_over():
+    Path("cameleer.toml").write_text('[models]\nfast = "groq/m"\nstore = "sqlite:///shared.db"')
+    with pytest.raises(ConfigError, match="'store' is under"):
+        invoke("keys", "create", "ada")
+
+
 def test_ask_explains_a_name_from_the_config():
     invoke("init")
     assert "'chat' is a name for the gateway" in invoke("ask", "chat", "Hi").stderr
