@@ -110,10 +110,8 @@ class RouteError(Exception):
         self.details = details
 
     def for_the_log(self) -> str:
-        is_plain = self.java_class.rpartition(".")[2] in _NEVER_QUOTE_DATA and not self.details.get(
-            "is_thrown"
-        )
-        if not (is_plain or self.details.get("is_literal")):
+        is_plain = self.java_class.rpartition(".")[2] in _NEVER_QUOTE_DATA
+        if not self.details.get("is_literal", is_plain):  # A throwException knows better than its class.
             return WITHHELD
         # A URL's path is often built from a tool's arguments.
         return re.sub(r"(https?://[^/\s]+)/\S*[^\s:]", r"\1/...", str(self))

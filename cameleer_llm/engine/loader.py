@@ -15,9 +15,7 @@ from cameleer_llm.engine.dsl.nodes import Node
 from cameleer_llm.engine.dsl.problems import Place
 from cameleer_llm.engine.routes import CLAUSES, RouteOptions, Scope, compile_route
 
-TOP_LEVEL = dict.fromkeys(
-    ["route", "from", "rest", "restConfiguration", "routeConfiguration", "beans", *CLAUSES]
-)
+TOP_LEVEL = ("route", "from", "rest", "restConfiguration", "routeConfiguration", "beans", *CLAUSES)
 UNSUPPORTED = (
     "dataFormats", "intercept", "interceptFrom", "interceptSendToEndpoint", "routeTemplate",
     "sslContextParameters", "templatedRoute", "transformers", "validators",

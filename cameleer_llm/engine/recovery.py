@@ -83,18 +83,15 @@ class ErrorHandler:
         """`scopes` holds the onException clauses: the route's own, then the wider ones."""
         node = handler.only_entry() if handler else Node(None, Place(Path(), 0), "defaultErrorHandler")
         node = node.spelled_out("deadLetterUri")
-        node.choose(
-            "error handler", dict.fromkeys(["defaultErrorHandler", "deadLetterChannel", "noErrorHandler"])
-        )
+        node.choose("error handler", ["defaultErrorHandler", "deadLetterChannel", "noErrorHandler"])
         self.enabled = node.name != "noErrorHandler"
         compiler = compiler.unguarded()
         self._own = _own_clause(node, compiler)
         self._scopes = [_clauses(scope, node["redeliveryPolicy"], compiler) for scope in scopes]
         clauses = [self._own, *(clause for scope in self._scopes for clause in scope)]
         self._redelivers = any(each.policy.maximum_redeliveries or each.retry_while for each in clauses)
-        self._has_work = self.enabled and (
-            self._redelivers or len(clauses) > 1 or self._own.steps is not None
-        )
+        has_answers = len(clauses) > 1 or self._own.steps is not None
+        self._has_work = self.enabled and (self._redelivers or has_answers)
         self.needs_original = any(
             c.options.use_original_message or c.options.use_original_body for c in clauses
         )
@@ -167,11 +164,8 @@ async def _waited_to_retry(clause: Clause, exchange: Exchange, error: Exception,
     retry = not policy.disable_redelivery and await _holds(clause.retry_while, exchange, has_tries_left)
     where = tries, exchange.id, exchange.blame(error).route_id, logged(error)
     if policy.log_retry_attempted and (retry or tries > 1):
-        log.log(
-            LOG_LEVELS[policy.retry_attempted_log_level],
-            "Try %d of exchange %s failed in route %s: %s",
-            *where,
-        )
+        message = "Try %d of exchange %s failed in route %s: %s"
+        log.log(LOG_LEVELS[policy.retry_attempted_log_level], message, *where)
     if retry:
         await asyncio.sleep(policy.delay(tries))
     elif policy.log_exhausted and tries > 1:
@@ -193,9 +187,8 @@ async def _run_steps(clause: Clause, exchange: Exchange) -> None:
     try:
         await clause.steps(exchange)
     except Exception as failure:
-        if not (
-            isinstance(clause.options, DeadLetterOptions) and clause.options.dead_letter_handle_new_exception
-        ):
+        options = clause.options
+        if not (isinstance(options, DeadLetterOptions) and options.dead_letter_handle_new_exception):
             raise
         log.warning(
             "The dead letter endpoint failed, so exchange %s is dropped: %s", exchange.id, logged(failure)

@@ -83,9 +83,8 @@ def compile_route(node: Node, options: RouteOptions, wider: list[Scope], compile
     )
     if target and options.auto_startup:
         with compiler.problems.at(source["uri"].place):
-            compiler.used.append(
-                (source.place, compiler.endpoints.consumer(target._replace(route=options.id or ""), route))
-            )
+            endpoint = compiler.endpoints.consumer(target._replace(route=options.id or ""), route)
+            compiler.used.append((source.place, endpoint))
 
 
 def _processor(route_id: str, steps: Node, own: Scope, wider: list[Scope], compiler: Compiler) -> Processor:
@@ -101,8 +100,8 @@ def _processor(route_id: str, steps: Node, own: Scope, wider: list[Scope], compi
             pipeline = _with_completion(pipeline, clause, compiler, every_route=bool(own.on_completion))
     keeps_original = handler.needs_original or any("useOriginalMessage" in clause for clause in completions)
     # The message is kept where it comes in, which may be a route that calls this one.
-    compiler.engine.keeps_originals |= keeps_original
     engine = compiler.engine
+    engine.keeps_originals |= keeps_original
 
     async def in_span(run: Callable[[], Work[None]], exchange: Exchange) -> None:
         with span(f"route {route_id}", {"cameleer.route.id": route_id, "cameleer.exchange.id": exchange.id}):

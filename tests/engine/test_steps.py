@@ -423,3 +423,13 @@ async def test_a_group_times_out_even_if_its_predicate_has_failed(routes, start)
         with pytest.raises(RouteError, match="not a number"):
             await runtime.send("direct:in", "many")
     assert group.bodies == ["many"]
+
+
+@in_virtual_time
+async def test_a_throttle_takes_up_a_new_limit_while_it_is_busy(start):
+    async def finished_at(limit):
+        await runtime.send("direct:in", limit)
+        return now()
+
+    async with start("- throttle: {mode: ConcurrentRequests, simple: '${body}'}\n- delay: 1s") as runtime:
+        assert await asyncio.gather(*map(finished_at, [1, 1, 3, 3])) == [1, 1, 1, 2]

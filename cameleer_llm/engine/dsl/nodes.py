@@ -1,6 +1,6 @@
 """Route files as trees of nodes that know their file and line."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -122,7 +122,7 @@ class Node:
                 raise self.problem(f"'{self.name}' needs a valid '{option.uri_name}'.")
         return kind(**values)
 
-    def choose(self, kind: str, known: Mapping[str, object], unsupported: Iterable[str] = ()) -> None:
+    def choose(self, kind: str, known: Collection[str], unsupported: Iterable[str] = ()) -> None:
         """Insists that the node's name is a known one."""
         if self.name in unsupported:
             raise self.problem(f"Camel's '{self.name}' {kind} is not supported.")

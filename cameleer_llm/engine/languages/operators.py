@@ -21,6 +21,8 @@ _NUMERIC = (int, float, Decimal)
 
 
 def equal(left: Any, right: Any) -> bool:
+    if type(left) is type(right) and type(left) in _NUMERIC:
+        return bool(left == right)
     if left is None or right is None:
         return left is right
     if isinstance(left, bool) or isinstance(right, bool):
@@ -37,6 +39,8 @@ def _ordering(compare: Operator) -> Operator:
     def ordered(left: Any, right: Any) -> bool:
         if left is None or right is None:
             return False
+        if type(left) is type(right) and type(left) in _NUMERIC:
+            return compare(left, right)
         if type(left) in _NUMERIC or type(right) in _NUMERIC:
             # Camel would compare them as text, and let "1,299" pass a limit of 200.
             return compare(*to_numbers((left, right)))

@@ -103,7 +103,8 @@ class FanOut:
         tasks: deque[asyncio.Task[Exchange | None]] = deque()
 
         async def fold_first() -> None:
-            await asyncio.wait([tasks[0]])
+            if not tasks[0].done():
+                await asyncio.wait([tasks[0]])
             await self._fold(tasks.popleft().result())
 
         try:

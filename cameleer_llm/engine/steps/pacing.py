@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections import Counter, deque
+from collections import OrderedDict, deque
 from typing import Annotated, Literal
 
 from cachetools import LRUCache
@@ -34,6 +34,29 @@ class ThrottleOptions(DelayOptions, frozen=True):
     reject_execution: Annotated[bool, "Fail instead of waiting."] = False
 
 
+class Gate:
+    """A semaphore whose limit can change, since each message's expression gives it anew."""
+
+    def __init__(self) -> None:
+        self.limit = 1
+        self.holders: set[Unit] = set()
+        self.waiting: OrderedDict[Unit, asyncio.Event] = OrderedDict()
+
+    async def enter(self, unit: Unit) -> None:
+        admitted = self.waiting[unit] = asyncio.Event()
+        self.admit()
+        try:
+            await admitted.wait()
+        finally:
+            self.waiting.pop(unit, None)
+
+    def admit(self) -> None:
+        while self.waiting and len(self.holders) < self.limit:
+            unit, admitted = self.waiting.popitem(last=False)
+            self.holders.add(unit)
+            admitted.set()
+
+
 @step("delay", DelayOptions, *EXPRESSION, shorthand="constant")
 def delay(node: Node, options: DelayOptions, compiler: Compiler) -> Processor:
     """Waits for as many milliseconds as the expression gives, or for a duration such as `2s`."""
@@ -62,12 +85,10 @@ def throttle(node: Node, options: ThrottleOptions, compiler: Compiler) -> Proces
     limit_of = compiler.expression(node)
     key_of = compiler.clause(node, "correlationExpression", is_predicate=False)
     turns: LRUCache[str, deque[float]] = LRUCache(MAX_KEYS)
-    gates: dict[str, asyncio.Semaphore] = {}
-    users: Counter[str] = Counter()
-    holders: set[tuple[str, Unit]] = set()
+    gates: dict[str, Gate] = {}
 
-    def refuse_if(must_wait: bool, ahead: int, limit: int) -> None:
-        if limit < 1 or (must_wait and options.reject_execution) or ahead >= limit + MAX_WAITING:
+    def check_room(ahead: int, limit: int) -> None:
+        if limit < 1 or ahead >= limit + (0 if options.reject_execution else MAX_WAITING):
             raise RouteError("ThrottlerRejectedExecutionException", f"Over the limit of {limit}.", status=429)
 
     async def wait_for_turn(exchange: Exchange, key: str, limit: int) -> None:
@@ -75,38 +96,32 @@ def throttle(node: Node, options: ThrottleOptions, compiler: Compiler) -> Proces
         taken = turns.setdefault(key, deque())
         while taken and taken[0] <= now - period:
             taken.popleft()
-        refuse_if(len(taken) >= limit, len(taken), limit)
+        check_room(len(taken), limit)
         taken.append(taken[-limit] + period if len(taken) >= limit else now)
         if taken[-1] > now:
             await asyncio.sleep(taken[-1] - now)
 
     async def wait_for_place(exchange: Exchange, key: str, limit: int) -> None:
-        unit = exchange.unit
+        unit, gate = exchange.unit, gates.get(key) or Gate()
         # In a loop, on redelivery or in a branch, it would wait for the place that it holds itself.
-        if any((key, each) in holders for each in unit.lineage()):
+        if not gate.holders.isdisjoint(unit.lineage()):
             return
-        refuse_if(users[key] >= limit, users[key], limit)
-        gate = gates.setdefault(key, asyncio.Semaphore(limit))
+        check_room(len(gate.holders) + len(gate.waiting), limit)
 
         async def leave(_: BaseException | None) -> None:
-            if has_place:
-                holders.discard((key, unit))
-                gate.release()
-            users[key] -= 1
-            if not users[key]:
-                del users[key], gates[key]
+            gate.holders.discard(unit)
+            gate.admit()
+            if not gate.holders and gates.get(key) is gate:
+                del gates[key]
 
-        has_place = False
-        users[key] += 1
+        gates[key], gate.limit = gate, limit
         unit.at_end(leave)
-        has_place = await gate.acquire()
-        holders.add((key, unit))
+        await gate.enter(unit)
 
     wait = wait_for_turn if options.mode == "TotalRequests" else wait_for_place
 
     async def run(exchange: Exchange) -> None:
-        await wait(
-            exchange, to_text(await key_of(exchange)) if key_of else "", to_int(await limit_of(exchange))
-        )
+        key = to_text(await key_of(exchange)) if key_of else ""
+        await wait(exchange, key, to_int(await limit_of(exchange)))
 
     return run
