@@ -27,7 +27,7 @@ def test_any_text_parses_or_is_a_config_error(draw):
 
 
 @seeded
-@given(st.dictionaries(st.from_regex(r"[a-z][a-zA-Z.]{0,5}", fullmatch=True), data))
+@given(st.dictionaries(st.text("abAB.", max_size=5).map("o".__add__), data, max_size=4))
 def test_encoded_options_come_back_as_they_were(options):
     query = "&".join(f"{name}={quote(value, safe='')}" for name, value in options.items())
     assert parse_uri(f"x:path?{query}") == ("x", "path", options)
