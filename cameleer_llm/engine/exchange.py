@@ -176,6 +176,13 @@ class Exchange(Identified):
         self.exhausted, self._blame = copy.exhausted, copy._blame
         self.properties["CamelToEndpoint"] = copy.properties.get("CamelToEndpoint")
 
+    async def run_branch(self, process: Processor, branch: "Exchange") -> None:
+        try:
+            await process(branch)
+        except Exception:
+            self.fail_as(branch)
+            raise
+
     async def begin_effect(self, *, is_journaled: bool = False) -> None:
         """Call it just before changing anything outside the exchange."""
         self.unit.has_effects = True

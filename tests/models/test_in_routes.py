@@ -128,6 +128,23 @@ async def test_memory_keeps_the_latest_whole_turns(sim, route):
     assert sim.requests[3].raw.count(b"signature") == 2
 
 
+async def test_a_chunk_processors_failure_is_handled_once_and_names_its_route(sim, route):
+    failed_in = []
+
+    async def note(exchange):
+        failed_in.append(exchange.properties["CamelFailureRouteId"])
+
+    failing = {"uri": "direct:chunk", "steps": [{"throwException": {"exceptionType": "KeyError"}}]}
+    more = [
+        {"route": {"id": "chunk", "from": failing}},
+        {"onException": {"exception": ["KeyError"], "steps": [{"to": "mock:note"}]}},
+    ]
+    uri = sim.endpoint("gemini", chunk_processor="direct:chunk")
+    with pytest.raises(KeyError):
+        await send(route(uri, more=more, mocks={"mock:note": note}))
+    assert failed_in == ["chunk"]
+
+
 @pytest.mark.parametrize("consumer", ["chunkProcessor", "split"])
 async def test_chunks_are_handled_as_they_arrive(sim, route, consumer):
     sim.script(Answer("One two three", then="stall"))

@@ -83,7 +83,7 @@ class Chat:
                 part.body = chunk
                 part.set_header("CamelAiChunkIndex", len(received))
                 received.append(chunk)
-                await self._chunk_processor(part)
+                await exchange.run_branch(self._chunk_processor, part)
         return "".join(received)
 
 

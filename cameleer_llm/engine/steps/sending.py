@@ -124,11 +124,7 @@ def enrich(node: Node, options: EnrichOptions, compiler: Compiler) -> Processor:
             await exchange.read_body()
         request = exchange.branch()
         request.expects_reply = True
-        try:
-            await call(request)
-        except Exception:
-            exchange.fail_as(request)
-            raise
+        await exchange.run_branch(call, request)
         await _merge(exchange, request, UseLatest() if request.failure_handled else strategy)
         exchange.stopped = request.stopped
 
