@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from cameleer_llm.store import Store, traffic, usage
+from cameleer_llm.store import Store, traffic
 from cameleer_llm.store.schema import MIGRATIONS
 from cameleer_llm.store.traffic import TROUBLES, Traffic
+from cameleer_llm.store.usage import Totals, of_key
 from cameleer_llm.testing import Answer, Fault
 from tests.gateway.keyed import STORE, cli, endpoint, serving, usage
 
@@ -57,7 +58,7 @@ async def test_a_hit_saves_what_its_answer_first_cost(sim, stream):
         [totals] = (await stored(traffic.by_model, seconds, 0)).values()
         assert (totals.answers, totals.cost, totals.saved) == approx((5, 3, 12))
         assert totals.wait_ms(0.5) > 250
-    used = await stored(usage.of_key, "", 2)
+    used = await stored(of_key, "", 2)
     assert (used.answers, used.cost, used.saved) == approx((5, 3, 12))
 
 
@@ -109,7 +110,7 @@ async def test_workers_that_write_at_once_lose_nothing(postgres):
     for seconds in traffic.KEPT_FOR:
         models = await workers[0].read(traffic.by_model, seconds, 0)
         assert [(each.calls, each.cost) for each in models.values()] == [(420, 210)] * 3
-    used = await workers[0].read(usage.of_key, "key0", 2)
+    used = await workers[0].read(of_key, "key0", 2)
     assert (used.answers, used.cost, used.saved) == (18, 9, 0)
     for store in workers:
         await store.close()
@@ -133,4 +134,4 @@ async def test_usage_from_before_the_charts_is_in_them():
     hours, days = await stored(traffic.over_time, 3600, 0), await stored(traffic.over_time, 86400, 0)
     assert {start: each.cost for start, each in hours.items()} == {48 * 3600: 1.5, 49 * 3600: 1.5}
     assert {start: each.cost for start, each in days.items()} == {2 * 86400: 3}
-    assert await stored(usage.of_key, "team", 10**6) == usage.Totals(calls=6, failures=2, cost=3)
+    assert await stored(of_key, "team", 10**6) == Totals(calls=6, failures=2, cost=3)

@@ -74,9 +74,12 @@ def _run(tx: Transaction, query: Query) -> Json:
 
 
 def _keys(tx: Transaction, query: Query) -> Json:
-    def use_of(name: str, days: int) -> Json:
-        used = usage.of_key(tx, name, days)
-        return {"answers": used.answers, "cost": used.cost, "saved": used.saved}
+    def use_of(name: str) -> Json:
+        periods = {"today": usage.of_key(tx, name, 1), "month": usage.of_key(tx, name, 30)}
+        return {
+            period: {"answers": used.answers, "cost": used.cost, "saved": used.saved}
+            for period, used in periods.items()
+        }
 
     def report(key: AccessKey) -> Json:
         grants = key.granted
@@ -87,8 +90,7 @@ def _keys(tx: Transaction, query: Query) -> Json:
             "spent": allowances.spent(tx, key.name) if grants.budget is not None else None,
             "resets_at": resets_at if resets_at < NEVER else None,
             **msgspec.structs.asdict(grants),
-            "today": use_of(key.name, 1),
-            "month": use_of(key.name, 30),
+            **use_of(key.name),
         }
 
     found = AccessKey.where(tx, "name > ? ORDER BY name LIMIT ?", query.get("after", ""), PAGE + 1)
