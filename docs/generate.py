@@ -31,7 +31,7 @@ BOUNDS = {
     "Pairs of key and model whose usage a process counts apart": "accounts.books:MAX_SERIES",
     "Characters of a tool's result": "agent.outcomes:MAX_RESULT_CHARS",
     "Tool calls of one turn that run at once": "agent.loop:MAX_PARALLEL_CALLS",
-    "Threads for sync tools": "agent.tools:MAX_TOOL_THREADS",
+    "Threads for sync tools": "agent.functions:MAX_TOOL_THREADS",
     "Characters of a `run_id`": "agent.runner:MAX_RUN_ID_CHARS",
     "In a route: a back end's reply, a file, a streamed body; by default, a request": "engine.values:MAX_BODY_BYTES",
     "JSON nesting in a route": "engine.values:MAX_JSON_DEPTH",

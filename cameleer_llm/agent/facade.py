@@ -2,16 +2,17 @@ import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Protocol, Self, runtime_checkable
+from typing import Annotated, Any, Protocol, runtime_checkable
 
 from cameleer_llm.agent.envelope import DEFAULT_LEASE_SECONDS, DEFAULT_RETENTION_SECONDS, Envelope
+from cameleer_llm.agent.functions import tool
 from cameleer_llm.agent.loop import Listener
 from cameleer_llm.agent.options import LoopOptions
 from cameleer_llm.agent.outcomes import Pending, ToolOutput
 from cameleer_llm.agent.run import Run, RunError
 from cameleer_llm.agent.runner import Invocation, Runner, as_context, by_name, new_run_id
 from cameleer_llm.agent.streams import RunStream
-from cameleer_llm.agent.tools import Tool, tool
+from cameleer_llm.agent.tools import Tool
 from cameleer_llm.config import load_config
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.messages import Json, Message
@@ -19,7 +20,7 @@ from cameleer_llm.core.model_options import CallOptions
 from cameleer_llm.core.options import Duration, declared, plain_name, read_options
 from cameleer_llm.core.output import output_for
 from cameleer_llm.model import Model
-from cameleer_llm.model.blocking import run_blocking
+from cameleer_llm.model.blocking import Closable, blocking
 from cameleer_llm.model.inputs import Conversation, read_conversation
 from cameleer_llm.store import Store, calls
 
@@ -42,7 +43,7 @@ class ToolSource(Protocol):
     async def aclose(self) -> None: ...
 
 
-class Agent:
+class Agent(Closable):
     """A model with tools, whose effects happen once.
 
     Keywords are those of `AgentOptions`, and of `CallOptions` for every model turn.
@@ -61,34 +62,28 @@ class Agent:
         **options: Any,
     ) -> None:
         settings = load_config(config)
-        own = {
-            name: options.pop(name) for name in list(options) if plain_name(name) in declared(AgentOptions)
-        }
-        for name in options:
-            if plain_name(name) not in declared(CallOptions):
-                known = [
-                    each.name for kind in (AgentOptions, CallOptions) for each in declared(kind).values()
-                ]
-                raise ConfigError(
-                    f"Unknown agent option '{name}'. {suggest(name, known)} A model's go to Model(...)."
-                )
-        self._settings = read_options(CallOptions, {"system_message": system} | options, in_uri=False)
-        loop_options = AgentOptions(**read_options(AgentOptions, own, in_uri=False))
-        if loop_options.lease < 0.05:
-            raise ConfigError("Option 'lease' must be at least 50ms.")
+        loop_options, self._settings = _read_keywords({"system_message": system} | options)
         self.model = model if isinstance(model, Model) else Model(model, config=settings)
         self._owns_model, self._owns_store = not isinstance(model, Model), not isinstance(store, Store)
         self.store = store if isinstance(store, Store) else Store(store or settings.store_url)
-        tools = list(tools)
-        self._sources = [each for each in tools if isinstance(each, ToolSource)]
+        self._tools: list[Tool] = []
+        self._sources: list[ToolSource] = []
+        builtin: list[Json] = []
+        for each in tools:
+            if isinstance(each, Tool):
+                self._tools.append(each)
+            elif isinstance(each, ToolSource):
+                self._sources.append(each)
+            elif callable(each):
+                self._tools.append(tool(each))
+            elif isinstance(each, dict) and "function" not in each:
+                builtin.append(each)
+            else:
+                raise ConfigError(
+                    "An agent's tools must be things that it can run: functions, or @tool functions."
+                )
         self._connecting = asyncio.Lock()
         self._connected = not self._sources
-        self._tools = [each if isinstance(each, Tool) else tool(each) for each in tools if callable(each)]
-        builtin = [each for each in tools if isinstance(each, dict) and "function" not in each]
-        if len(self._sources) + len(self._tools) + len(builtin) < len(tools):
-            raise ConfigError(
-                "An agent's tools must be things that it can run: functions, or @tool functions."
-            )
         self._runner = Runner(
             self.model.pipeline.chat,
             by_name(self._tools),
@@ -152,26 +147,13 @@ class Agent:
             raise calls.CallError("Give either the call's result, or retry=True.")
         await self.store.run(calls.resolve, call_id, by, None if retry else ToolOutput.of(result).dump())
 
-    def run_sync(self, prompt: Conversation, **arguments: Any) -> Run:
-        return run_blocking(self.run(prompt, **arguments))
-
-    def resume_sync(self, run_id: str, **arguments: Any) -> Run:
-        return run_blocking(self.resume(run_id, **arguments))
-
-    def rollback_sync(self, run_id: str, **arguments: Any) -> Run:
-        return run_blocking(self.rollback(run_id, **arguments))
-
-    def pending_sync(self) -> list[Pending]:
-        return run_blocking(self.pending())
-
-    def approve_sync(self, call_id: str, **arguments: Any) -> None:
-        run_blocking(self.approve(call_id, **arguments))
-
-    def deny_sync(self, call_id: str, reason: str = "", **arguments: Any) -> None:
-        run_blocking(self.deny(call_id, reason, **arguments))
-
-    def resolve_sync(self, call_id: str, **arguments: Any) -> None:
-        run_blocking(self.resolve(call_id, **arguments))
+    run_sync = blocking(run)
+    resume_sync = blocking(resume)
+    rollback_sync = blocking(rollback)
+    pending_sync = blocking(pending)
+    approve_sync = blocking(approve)
+    deny_sync = blocking(deny)
+    resolve_sync = blocking(resolve)
 
     async def _ready(self, output: Any) -> Runner:
         if not self._connected:
@@ -193,17 +175,20 @@ class Agent:
         if self._owns_store:
             await self.store.close()
 
-    async def __aenter__(self) -> Self:
-        return self
 
-    async def __aexit__(self, *exception: object) -> None:
-        await self.aclose()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        run_blocking(self.aclose())
+def _read_keywords(given: dict[str, Any]) -> tuple[AgentOptions, Json]:
+    """The agent's own options, and the settings of its model turns."""
+    own, of_calls = declared(AgentOptions), declared(CallOptions)
+    for name in given:
+        if plain_name(name) not in own | of_calls:
+            hint = suggest(name, [each.name for each in (own | of_calls).values()])
+            raise ConfigError(f"Unknown agent option '{name}'. {hint} A model's go to Model(...).")
+    ours = {name: value for name, value in given.items() if plain_name(name) in own}
+    rest = {name: value for name, value in given.items() if name not in ours}
+    options = AgentOptions(**read_options(AgentOptions, ours, in_uri=False))
+    if options.lease < 0.05:
+        raise ConfigError("Option 'lease' must be at least 50ms.")
+    return options, read_options(CallOptions, rest, in_uri=False)
 
 
 def _conversation(history: Conversation | None, prompt: Conversation) -> list[Message]:

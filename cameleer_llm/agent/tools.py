@@ -1,24 +1,16 @@
-"""What a tool is, and `@tool`, which makes one from a function."""
+"""What a tool is, whether it is made from a function, a route or an MCP server's."""
 
-import asyncio
-import contextvars
-import inspect
-import os
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
-from typing import Any, overload
+from functools import cached_property
+from typing import Any
 
-from cameleer_llm.agent.signature import InvalidArguments, read_signature, refuse_generator
+from cameleer_llm.agent.signature import InvalidArguments
 from cameleer_llm.core.errors import ConfigError, suggest
 from cameleer_llm.core.messages import Json
-from cameleer_llm.core.options import parse_duration
 from cameleer_llm.core.request import ToolSpec
 from cameleer_llm.core.shapes import checker_for
-
-MAX_TOOL_THREADS = 256
 
 
 class ToolError(Exception):
@@ -49,7 +41,7 @@ Action = Callable[[Json, ToolContext], Awaitable[Any]]
 
 @dataclass(frozen=True, eq=False)
 class Tool:
-    """A function, a route or an MCP server's tool, in the one form that the envelope runs."""
+    """The one form that the envelope runs."""
 
     spec: ToolSpec
     run: Action
@@ -71,7 +63,6 @@ class Tool:
     tags: tuple[str, ...] = ()
     annotations: Json = field(default_factory=dict)
     """MCP's hints, and the title."""
-    function: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", self.name):
@@ -104,74 +95,8 @@ class Tool:
             raise InvalidArguments(faults)
         return self.convert(arguments)
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        """Calls the plain function, outside the envelope, as a unit test would."""
-        if self.function is None:
-            raise TypeError(f"{self.name} is not a Python function. Give it to an Agent.")
-        return self.function(*arguments, **keywords)
-
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
-
-
-@overload
-def tool(function: Callable[..., Any], /, **options: Any) -> Tool: ...
-@overload
-def tool(**options: Any) -> Callable[[Callable[..., Any]], Tool]: ...
-def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Makes a tool of a sync or async function. Its schema comes from the type hints and the docstring.
-
-    The options are those of `function_tool`.
-    """
-    known = list(inspect.signature(function_tool).parameters)[1:]
-    for name in options.keys() - known:
-        raise ConfigError(f"Unknown tool option '{name}'. {suggest(name, known)}")
-    return partial(function_tool, **options) if function is None else function_tool(function, **options)
-
-
-def function_tool(
-    function: Callable[..., Any],
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    read_only: bool = False,
-    idempotent: bool = False,
-    key: str | Sequence[str] = (),
-    key_ttl: float | str | None = None,
-    approval: bool | Callable[..., Any] = False,
-    reconcile: Callable[..., Any] | None = None,
-    compensate: Callable[..., Any] | None = None,
-    timeout: float | str | None = None,
-    tags: str | Sequence[str] = (),
-) -> Tool:
-    signature = read_signature(function, ToolContext)
-    name = name or getattr(getattr(function, "func", function), "__name__", "")
-    parameters = list(signature.schema["properties"])
-
-    async def run(arguments: Json, call: ToolContext) -> Any:
-        extra = {signature.context_parameter: call} if signature.context_parameter else {}
-        return await _call(function, arguments | extra)
-
-    def hook(role: str, given: Callable[..., Any] | None) -> Action | None:
-        return given and _hook(given, f"The {role} hook of {name}", parameters, role == "compensate")
-
-    return Tool(
-        ToolSpec(name, description or signature.description, signature.schema),
-        run,
-        signature.convert,
-        read_only=read_only,
-        idempotent=idempotent,
-        key=key_reader(listed(key), parameters, name) if key else None,
-        key_ttl=parse_duration(key_ttl, in_uri=False) if key_ttl else None,
-        approval=hook("approval", approval) if callable(approval) else always if approval else None,
-        reconcile=hook("reconcile", reconcile),
-        compensate=hook("compensate", compensate),
-        compensates_idempotently=isinstance(compensate, Tool) and compensate.idempotent,
-        timeout=parse_duration(timeout, in_uri=False) if timeout else None,
-        stoppable=inspect.iscoroutinefunction(function),
-        tags=listed(tags),
-        function=function,
-    )
 
 
 async def always(arguments: Json, call: ToolContext) -> bool:
@@ -203,52 +128,3 @@ def key_reader(
 
 def listed(names: str | Sequence[str]) -> tuple[str, ...]:
     return tuple(name.strip() for name in (names.split(",") if isinstance(names, str) else names))
-
-
-def _hook(given: Callable[..., Any], title: str, parameters: Sequence[str], has_result: bool) -> Action:
-    """A hook names what it wants: any of the tool's arguments, `call`, and `result` if there is one."""
-    function = given.function if isinstance(given, Tool) and given.function else given
-    if isinstance(given, Tool) and (given.approval or given.key):
-        raise ConfigError(f"{title} is a tool with an approval or a key, which a hook would not honour.")
-    refuse_generator(function, title)
-    wanted = inspect.signature(function).parameters.values()
-    takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted)
-    names = {each.name for each in wanted}
-    contexts = {each.name for each in wanted if each.annotation in (ToolContext, "ToolContext")}
-    offered = [*parameters, "call", *contexts, *(["result"] if has_result else [])]
-    for each in wanted:
-        is_named = each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
-        if is_named and each.default is each.empty and each.name not in offered:
-            raise ConfigError(
-                f"{title} takes '{each.name}', which it cannot be given. {suggest(each.name, offered)}"
-            )
-
-    async def action(arguments: Json, call: ToolContext) -> Any:
-        values = {"call": call, "result": call.result} | arguments | dict.fromkeys(contexts, call)
-        return await _call(function, {name: values[name] for name in offered if takes_all or name in names})
-
-    return action
-
-
-async def _call(function: Callable[..., Any], arguments: Json) -> Any:
-    if inspect.iscoroutinefunction(function):
-        return await function(**arguments)
-    in_context = partial(contextvars.copy_context().run, _in_thread, function, arguments)
-    value = await asyncio.get_running_loop().run_in_executor(_threads(os.getpid()), in_context)
-    return await value if inspect.isawaitable(value) else value
-
-
-def _in_thread(function: Callable[..., Any], arguments: Json) -> Any:
-    try:
-        return function(**arguments)
-    except (
-        StopIteration,
-        SystemExit,
-    ) as error:  # A future cannot carry the one, and the other ends the loop.
-        raise RuntimeError(f"The tool raised {error!r}") from error
-
-
-@cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    """Not the loop's own few threads: slow tools would starve its name look-ups."""
-    return ThreadPoolExecutor(MAX_TOOL_THREADS, "cameleer-tool")

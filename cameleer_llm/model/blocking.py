@@ -4,9 +4,13 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import Coroutine
-from typing import Any, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+P = ParamSpec("P")
+S = TypeVar("S")
 T = TypeVar("T")
 
 # By process id: a forked child inherits the parent's loop, but not the thread that runs it.
@@ -20,6 +24,41 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     except BaseException:
         future.cancel()  # After Ctrl-C, the call must not go on in the background.
         raise
+
+
+def blocking(
+    method: Callable[Concatenate[S, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[S, P], T]:
+    """An async method's sync twin, with the same parameters. It follows a subclass's override."""
+
+    @wraps(method)
+    def twin(self: S, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        result: T = run_blocking(getattr(self, method.__name__)(*arguments, **keywords))
+        return result
+
+    return twin
+
+
+class Closable(ABC):
+    """For `async with` and for `with`."""
+
+    @abstractmethod
+    async def aclose(self) -> None: ...
+
+    def close(self) -> None:
+        run_blocking(self.aclose())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
 
 async def in_background(work: Coroutine[Any, Any, T]) -> T:

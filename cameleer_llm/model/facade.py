@@ -1,7 +1,7 @@
 import asyncio
 import os
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
 from cameleer_llm.config import Config, load_config
 from cameleer_llm.core.errors import invalid_request
@@ -10,14 +10,14 @@ from cameleer_llm.core.options import read_options
 from cameleer_llm.core.output import output_for_schema
 from cameleer_llm.core.reply import Embeddings, Reply
 from cameleer_llm.core.request import EmbeddingRequest
-from cameleer_llm.model.blocking import background_loop, run_blocking
+from cameleer_llm.model.blocking import Closable, background_loop, blocking
 from cameleer_llm.model.inputs import Conversation, Tools, build_request
 from cameleer_llm.model.pipeline import Host, Pipeline
 from cameleer_llm.model.streams import ModelStream, SyncModelStream
 from cameleer_llm.providers.target import Endpoint, read_endpoint
 
 
-class Model:
+class Model(Closable):
     """A model, named as `provider/model` or by an endpoint URI. Keywords are the URI's options in snake_case.
 
     A mistake in the name or an option raises ConfigError. Every failed call raises ModelError.
@@ -43,6 +43,7 @@ class Model:
 
     async def complete(
         self,
+        /,
         messages: Conversation,
         *,
         system: str | None = None,
@@ -88,14 +89,11 @@ class Model:
         request = EmbeddingRequest(texts, dimensions, scope=scope)
         return await (await self.pipeline.embeddings.open(request)).whole()
 
-    def complete_sync(self, messages: Conversation, **arguments: Any) -> Reply:
-        return run_blocking(self.complete(messages, **arguments))
+    complete_sync = blocking(complete)
+    embed_sync = blocking(embed)
 
     def stream_sync(self, messages: Conversation, **arguments: Any) -> SyncModelStream:
         return SyncModelStream(self.stream(messages, **arguments))
-
-    def embed_sync(self, texts: str | Iterable[str], **arguments: Any) -> Embeddings:
-        return run_blocking(self.embed(texts, **arguments))
 
     def check_keys(self) -> None:
         """Raises ConfigError now for a key that is missing, a fallback's too, rather than when it is needed."""
@@ -109,19 +107,7 @@ class Model:
 
     def close(self) -> None:
         if background_loop():
-            run_blocking(self.aclose())
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self.aclose()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+            super().close()
 
     def __repr__(self) -> str:
         return f"Model({self.pipeline.targets[0].label!r})"

@@ -324,6 +324,7 @@ async def test_a_tool_is_still_a_function_and_a_model_takes_it(sim):
         (lambda: tool(lambda: 1), "cannot name a tool"),
         (lambda: tool(lambda *items: 1, name="f"), "only named arguments"),
         (lambda: Agent("groq/m", tools=[Payments().tool(), Payments().tool()]), "Two tools"),
+        (lambda: tool("refund"), r"@tool\(name="),
         (lambda: Agent("groq/m", max_turn=1), "Did you mean 'max_turns'"),
         (lambda: Agent("groq/m", tools=[{"type": "function", "function": {"name": "f"}}]), "that it can run"),
     ],
