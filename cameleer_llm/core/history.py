@@ -135,7 +135,7 @@ def trim_history(messages: Sequence[Message], max_messages: int, max_tokens: int
     """
     if not max_messages and not max_tokens:
         return messages
-    sizes = [_characters(message.parts) for message in messages]
+    sizes = [_characters(message.parts) if max_tokens else 0 for message in messages]
     count, characters = len(messages), sum(sizes)
     prompt = max((n for n, message in enumerate(messages) if message.role == "user"), default=-1)
     latest = max((n for n, message in enumerate(messages) if message.role != "tool"), default=0)

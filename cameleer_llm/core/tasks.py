@@ -1,3 +1,5 @@
+"""Running several coroutines at once."""
+
 import asyncio
 from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar

@@ -1,5 +1,6 @@
 """Images and documents, as the wire formats write them."""
 
+from functools import partial
 from io import BytesIO
 
 import msgspec
@@ -29,14 +30,7 @@ def as_url(media: Image | Document) -> str | Base64:
 def write_body(body: Json) -> bytes:
     """Media goes into gaps in the JSON. pybase64 is five times as fast as msgspec, and this needs one buffer."""
     files: list[memoryview] = []
-
-    def leave_gap(value: object) -> object:
-        if not isinstance(value, Base64):
-            return plain_value(value)
-        files.append(memoryview(value.data))
-        return msgspec.Raw(b'%b%b"' % (to_json(value.prefix)[:-1], _GAP))
-
-    written = to_json(body, leave_gap)
+    written = to_json(body, partial(_leave_gap, files))
     if not files:
         return written
     whole = BytesIO()
@@ -45,6 +39,13 @@ def write_body(body: Json) -> bytes:
         for start in range(0, len(data), _PIECE_BYTES):
             whole.write(pybase64.b64encode(data[start : start + _PIECE_BYTES]))
     return whole.getvalue()
+
+
+def _leave_gap(files: list[memoryview], value: object) -> object:
+    if not isinstance(value, Base64):
+        return plain_value(value)
+    files.append(memoryview(value.data))
+    return msgspec.Raw(b'%b%b"' % (to_json(value.prefix)[:-1], _GAP))
 
 
 def from_base64(text: str) -> bytes:

@@ -1,6 +1,7 @@
 """Settles a request for one target, before its codec sees it."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from cameleer_llm.core.history import adapt_history, instructions_as_user, split
 from cameleer_llm.core.messages import INSTRUCTING, Json, Message, Text
 from cameleer_llm.core.model_options import CallOptions, ModelOptions
 from cameleer_llm.core.output import ANY_OBJECT, Output
-from cameleer_llm.core.request import NativeRequest, Request, to_json
+from cameleer_llm.core.request import NativeRequest, Request, ToolSpec, to_json
 from cameleer_llm.providers.codec import OutputFormat, Prompt, WireFormat
 from cameleer_llm.providers.foreign import translated
 from cameleer_llm.providers.hints import HINTS, hints_named_in
@@ -39,17 +40,10 @@ class PromptMaker:
 
     def make(self, request: Request) -> Prompt:
         options = self._options(request) if request.settings else self._defaults
-        for name in self._format.lacks:
-            value = getattr(options, name)
-            if value is not None and value != () and value is not True:
-                raise invalid_request(f"The {self._target.api} API has no equivalent of the option '{name}'.")
+        if request.settings or self._has_options:
+            self._check(options, request.tools)
         if request.builtin_tools and not self._takes_builtin_tools:  # They may hold credentials, too.
             raise invalid_request("The request's built-in tools were written for another provider's API.")
-        choice = options.tool_choice
-        if choice not in (None, "auto", "none", "required") and all(t.name != choice for t in request.tools):
-            raise invalid_request(
-                f"tool_choice '{choice}' is not auto, none, required or the name of a tool."
-            )
         messages = adapt_history(request.messages, self._issuers, self._fit_id)
         instructions, conversation = split_instructions(messages)
         if options.developer_message:
@@ -124,6 +118,17 @@ class PromptMaker:
         if (extra := settings.pop("additional_body_property", None)) and not self._is_fallback:
             settings["additional_body_property"] = overlay(self._defaults.additional_body_property, extra)
         return replace(self._defaults, **settings)
+
+    def _check(self, options: ModelOptions, tools: Sequence[ToolSpec]) -> None:
+        for name in self._format.lacks:
+            value = getattr(options, name)
+            if value is not None and value != () and value is not True:
+                raise invalid_request(f"The {self._target.api} API has no equivalent of the option '{name}'.")
+        choice = options.tool_choice
+        if choice not in (None, "auto", "none", "required") and all(tool.name != choice for tool in tools):
+            raise invalid_request(
+                f"tool_choice '{choice}' is not auto, none, required or the name of a tool."
+            )
 
     def _ask_for(self, output: Output, prompt: Prompt) -> None:
         support = self._target.preset.structured_output

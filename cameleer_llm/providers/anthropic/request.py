@@ -25,10 +25,14 @@ def encode(prompt: Prompt, target: Target) -> Json:
     options = prompt.options
     # The lifetimes of the user's own cache markers in the tools, the system prompt and the messages.
     marked: tuple[list[str], ...] = ([], [], [])
-    system = _blocks([part for message in prompt.instructions for part in message.parts], marked[1])
+    system: list[Block] = []
+    for message in prompt.instructions:
+        system += _blocks(message.parts, marked[1])
     turns = _turns(prompt.conversation, marked[2])
     tools = [*map(dict, prompt.builtin_tools), *map(_tool, prompt.tools)]
-    marked[0].extend([_ttl(tool["cache_control"]) for tool in tools if "cache_control" in tool])
+    for tool in tools:
+        if "cache_control" in tool:
+            marked[0].append(_ttl(tool["cache_control"]))
     if options.prompt_caching in ("auto", "true"):
         _add_breakpoints([tools, system, turns[-1].content if turns else []], marked, options)
 
@@ -60,11 +64,12 @@ def _add_breakpoints(sections: list[list[Any]], marked: tuple[list[str], ...], o
         marked[2].append(_ttl(automatic))
         sections[2] = []
     for section in breakpoints(marked, ttl):
-        _mark_last(sections[section], marker)
+        if sections[section]:
+            _mark_last(sections[section], marker)
 
 
 def _mark_last(blocks: list[Block], marker: Json) -> None:
-    for position in reversed(range(len(blocks))):
+    for position in range(len(blocks) - 1, -1, -1):
         if isinstance(block := blocks[position], _PlainText):
             block = blocks[position] = {"type": "text", "text": block.text}
         if block.get("type") not in _UNMARKABLE and not block.get("defer_loading"):

@@ -17,6 +17,8 @@ class GeminiStream(StreamDecoder):
         self._usage: Json = {}
         self._candidate: Json = {}
         self._parts: list[tuple[Json, list[str]]] = []
+        self._open_text: list[str] | None = None
+        """The fragments of the last part, if plain text would continue it."""
         self._calls = 0
 
     def add(self, chunk: Json) -> None:
@@ -30,7 +32,13 @@ class GeminiStream(StreamDecoder):
             if not candidate.get("index"):
                 self._candidate |= candidate
                 for part in parts_of(candidate):
-                    self._add_part(part)
+                    if self._open_text is not None and len(part) == 1 and (text := part.get("text")):
+                        self._open_text.append(text)
+                        self.events.append(TextDelta(text))
+                    else:
+                        self._add_part(part)
+                        last, fragments = self._parts[-1]
+                        self._open_text = fragments if last.keys() == {"text"} else None
 
     def _add_part(self, part: Json) -> None:
         if call := part.get("functionCall"):  # Calls arrive whole.
