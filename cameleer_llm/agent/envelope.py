@@ -146,22 +146,20 @@ class Envelope:
             call = await effect.carry_out(call, recovering=verdict == "recover")
             return _outcome_of("waiting" if call.status == "unknown" else verdict, call, asked)
 
-        for pause in patience():
-            # In a task of its own, so that a caller who leaves does not cut a claim from its effect or record.
-            if outcome := await asyncio.shield(self.keep(attempt())):
-                break
-            await asyncio.sleep(pause)
-        assert outcome
+        pauses = patience()
+        # In a task of its own, so that a caller who leaves does not cut a claim from its effect or record.
+        while (outcome := await asyncio.shield(self.keep(attempt()))) is None:
+            await asyncio.sleep(next(pauses))
         return outcome
 
     async def settled_calls(self, run_id: str) -> list[CallRow]:
         """The calls that a run asked for, oldest first, once none of them is running."""
-        for pause in patience():
+        pauses = patience()
+        while True:
             asked = [call for call in await self.store.run_unsynced(calls.of_run, run_id) if not call.undoes]
             if not any(call.status == "running" for call in asked):
-                break
-            await asyncio.sleep(pause)
-        return asked
+                return asked
+            await asyncio.sleep(next(pauses))
 
     def keep(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Starts work that `drain` waits for."""
@@ -218,12 +216,8 @@ async def _needs_approval(tool: Tool, bound: Json, context: ToolContext) -> bool
 
 async def _read(tool: Tool, bound: Json, context: ToolContext) -> Outcome:
     try:
-        work = tool.run(bound, context)
-        return Outcome(
-            tool.name,
-            "done",
-            ToolOutput.of(await (asyncio.wait_for(work, tool.timeout) if tool.timeout else work)),
-        )
+        result = await asyncio.wait_for(tool.run(bound, context), tool.timeout or None)
+        return Outcome(tool.name, "done", ToolOutput.of(result))
     except ToolError as error:
         message = str(error) or "The tool failed."
     except Exception as error:

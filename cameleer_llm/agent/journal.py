@@ -18,6 +18,7 @@ from cameleer_llm.store.runs import RunRow, RunStatus
 
 T = TypeVar("T")
 
+_extend_run = extending("runs")
 _decode_entry = msgspec.json.Decoder(Entry).decode
 
 
@@ -40,7 +41,7 @@ class Journal:
         """None until the run is in the store."""
         self.is_resumed = False
         self._envelope, self._store = envelope, envelope.store
-        self._lease = Lease(envelope.store, extending("runs"), envelope.lease)
+        self._lease = Lease(envelope.store, _extend_run, envelope.lease)
         self._written = 0
         self._is_released = False
         self._retry_after: float | None = None
@@ -49,12 +50,16 @@ class Journal:
 
     async def open(self, start: Start | None, *, even_if_completed: bool = False) -> None:
         """Takes the run of this name, waiting out another worker's lease, or begins it if there is a `start`."""
+
+        async def try_once() -> bool:
+            if is_open := await self._store.run_unsynced(self._open, start, even_if_completed):
+                self._opened()
+            return is_open
+
         self._envelope.expire_now_and_then()
-        for pause in patience():
-            if await self._store.run_unsynced(self._open, start, even_if_completed):
-                break
-            await asyncio.sleep(pause)
-        self._opened()
+        pauses = patience()
+        while not await _uninterrupted(try_once()):
+            await asyncio.sleep(next(pauses))
 
     async def open_if_due(self, retry_after: float) -> RunRow | None:
         """For a server that goes on with a run in its caller's place. If it lets go, no one tries for a while."""
@@ -77,7 +82,7 @@ class Journal:
 
     async def delivered(self) -> None:
         def settle(tx: Transaction) -> RunRow:
-            row = runs.held(tx, self.run_id, self._lease.owner)
+            row = self._held(tx)
             row.update(tx, owes_result=0)
             runs.finish(tx, row, row.status, row.error, self._envelope.retention)
             return row
@@ -119,6 +124,10 @@ class Journal:
         runs.begin(tx, row, self._lease.owner, self._lease.seconds)
         return row
 
+    def _held(self, tx: Transaction) -> RunRow:
+        assert self.row
+        return runs.held(tx, self.row, self._lease.owner)
+
     def _fingerprint(self, start: Start) -> str:
         return digest(self._step, self.caller, start.messages, start.context)
 
@@ -130,7 +139,7 @@ class Journal:
         """One synced transaction, so that no call is on record without the turn that asked for it."""
 
         def while_held(tx: Transaction) -> T:
-            runs.held(tx, self.run_id, self._lease.owner)
+            self._held(tx)
             return claim(tx)
 
         async with self._writing:
@@ -145,9 +154,8 @@ class Journal:
     async def save(self) -> None:
         # A result that is in the ledger can wait for the next write: asking again would replay it.
         new = self.transcript.entries[self._written :]
-        if self.row is not None and not all(
-            isinstance(each, Answered) and each.outcome.call_id for each in new
-        ):
+        can_wait = (isinstance(each, Answered) and each.outcome.call_id for each in new)
+        if self.row is not None and not all(can_wait):
             async with self._writing:
                 await self._write()
 
@@ -155,18 +163,13 @@ class Journal:
         def end(tx: Transaction, row: RunRow) -> None:
             if status == "waiting":
                 # A decision may have come since the loop looked.
-                runs.park(
-                    tx,
-                    row,
-                    can_go_on=not {each.id for each in waits_for}
-                    <= {each.id for each in pending_calls(tx, row.id)},
-                )
+                undecided = {each.id for each in pending_calls(tx, row.id)}
+                runs.park(tx, row, can_go_on=any(each.id not in undecided for each in waits_for))
             else:
                 runs.finish(tx, row, status, error, self._envelope.retention)
 
         if self.row is not None:
-            async with self._writing:
-                await self._write(end)
+            await self.update(end)
 
     async def update(self, change: Callable[[Transaction, RunRow], None]) -> None:
         async with self._writing:
@@ -203,11 +206,12 @@ class Journal:
     async def _commit(
         self, run: Callable[..., Awaitable[Any]], then: Callable[[Transaction, RunRow], T]
     ) -> T:
+        await self.transcript.load_prices()
         self.transcript.price()
         new = self.transcript.entries[self._written :]
 
         def write(tx: Transaction) -> tuple[RunRow, list[ToolCall], T]:
-            row = self._begin(tx) if self.row is None else runs.held(tx, self.run_id, self._lease.owner)
+            row = self._begin(tx) if self.row is None else self._held(tx)
             if row.status != "running" and not row.rolled_back:
                 row.update(tx, status="running", error=None)
             runs.append(tx, row.id, self._written, [to_json(entry).decode() for entry in new])
@@ -233,11 +237,11 @@ class Journal:
         return tool_calls
 
 
-async def _uninterrupted(work: Awaitable[None]) -> None:
+async def _uninterrupted(work: Awaitable[T]) -> T:
     """A write goes on in its thread after a cancellation, so we wait to learn what it did."""
     task = asyncio.ensure_future(work)
     try:
-        await asyncio.shield(task)
+        return await asyncio.shield(task)
     except asyncio.CancelledError:
         await asyncio.wait([task])
         raise

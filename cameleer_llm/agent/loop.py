@@ -96,6 +96,8 @@ class Loop:
             reply = await (self._in_time(turn) if self._deadline else turn)
             transcript.add_reply(reply, time.monotonic() - began)
             is_inherited = False
+            if self.options.max_cost:
+                await transcript.load_prices()
 
     def _opens_with_effect(self, transcript: Transcript) -> bool:
         """Then the turn is saved with that call's claim."""

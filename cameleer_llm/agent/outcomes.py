@@ -10,6 +10,7 @@ from cameleer_llm.store.calls import CallRow
 
 MAX_RESULT_CHARS = 4_000_000
 
+_PARTS = (Text, Image, Document)
 _canonical = msgspec.json.Encoder(enc_hook=plain_value, order="sorted")
 _with_whole_numbers = msgspec.json.Decoder(
     float_hook=lambda text: int(number) if (number := float(text)).is_integer() else number
@@ -29,12 +30,8 @@ class ToolOutput(msgspec.Struct, frozen=True, omit_defaults=True):
         if isinstance(value, ToolOutput):
             return value
         items = value if isinstance(value, list | tuple) else [value]
-        if any(isinstance(item, Text | Image | Document) for item in items):
-            parts = (
-                [item] if isinstance(item, Text | Image | Document) else cls.of(item).content
-                for item in items
-            )
-            return cls(tuple(part for each in parts for part in each))
+        if any(isinstance(item, _PARTS) for item in items):
+            return cls(tuple(part for item in items for part in _parts_of(item)))
         if value is None:
             return cls((Text("Done."),))
         try:
@@ -42,9 +39,7 @@ class ToolOutput(msgspec.Struct, frozen=True, omit_defaults=True):
             text = msgspec.json.encode(value, enc_hook=_as_json).decode() if is_json else value
         except Exception:
             text, is_json = f"Done. The result, a {type(value).__name__}, cannot be written as JSON.", False
-        if len(text) > MAX_RESULT_CHARS:
-            text, is_json = f"{text[:MAX_RESULT_CHARS]}\n[Cut at {MAX_RESULT_CHARS:,} characters.]", False
-        return cls((Text(text if text.isascii() else text.encode(errors="replace").decode()),), is_json)
+        return cls((Text(_fit_to_keep(text)),), is_json and len(text) <= MAX_RESULT_CHARS)
 
     @classmethod
     def error(cls, message: str) -> "ToolOutput":
@@ -64,6 +59,19 @@ class ToolOutput(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def value(self) -> Any:
         return msgspec.json.decode(self.text) if self.is_json else self.text
+
+
+def _parts_of(item: Any) -> tuple[Text | Image | Document, ...]:
+    if isinstance(item, Text):
+        return (msgspec.structs.replace(item, text=_fit_to_keep(item.text)),)
+    return (item,) if isinstance(item, _PARTS) else ToolOutput.of(item).content
+
+
+def _fit_to_keep(text: str) -> str:
+    """Of a bounded length, and with no lone surrogate, which JSON cannot hold."""
+    if len(text) > MAX_RESULT_CHARS:
+        text = f"{text[:MAX_RESULT_CHARS]}\n[Cut at {MAX_RESULT_CHARS:,} characters.]"
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _as_json(value: Any) -> object:

@@ -1,5 +1,6 @@
 """A run as its caller sees it, and the journal entries that it is made from."""
 
+import asyncio
 import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from cameleer_llm.core.reply import Reply, Source
 from cameleer_llm.core.usage import NO_USAGE, Usage
 
 _REPLAY_NOTE = Text("(This is a replay of the earlier result. It was not done again.)")
+_vendors_priced: set[str] = set()
 
 
 class RunError(ValueError):
@@ -149,6 +151,14 @@ class Transcript:
     @property
     def finished_calls(self) -> list[Outcome]:
         return [*self.outcomes, *(answer.outcome for answer in self._answers)]
+
+    async def load_prices(self) -> None:
+        """A vendor's first price takes long enough to hold up the event loop, so a thread asks for it."""
+        for _, reply in self._unpriced:
+            vendor = reply.billing and reply.billing.rates is None and reply.billing.vendor
+            if vendor and vendor not in _vendors_priced:
+                await asyncio.to_thread(getattr, reply, "cost")
+                _vendors_priced.add(vendor)
 
     def price(self) -> None:
         """Put off until a cost is needed, because the first one loads the price list."""

@@ -1,5 +1,6 @@
 """Starts, resumes and rolls back runs. `Agent` and the route steps are thin layers over it."""
 
+import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -92,14 +93,14 @@ class Runner:
         """A run with a name is journaled from its start, and is resumed if it exists."""
         journal = Journal(self.envelope, run_id, invocation.caller, self.step)
         if is_named:
-            await journal.open(start)
+            await _open(journal, start, invocation)
         else:
             journal.transcript = Transcript(start)
         return await self.go_on(journal, invocation)
 
     async def resume(self, run_id: str, invocation: Invocation, *, undo: bool = False) -> Run:
         journal = Journal(self.envelope, run_id)
-        await journal.open(None, even_if_completed=undo)
+        await _open(journal, None, invocation, even_if_completed=undo)
         return await self.go_on(journal, invocation, undo=undo)
 
     @traced(run_span)
@@ -153,6 +154,16 @@ class Runner:
             )
         if start.has_output and self.output is None and not undo:
             raise RunError(f"The run '{journal.run_id}' was started with an output type. Pass it again.")
+
+
+async def _open(
+    journal: Journal, start: Start | None, invocation: Invocation, *, even_if_completed: bool = False
+) -> None:
+    try:
+        await journal.open(start, even_if_completed=even_if_completed)
+    except asyncio.CancelledError:
+        journal.release(hand_over=invocation.is_shutting_down())
+        raise
 
 
 def new_run_id() -> str:

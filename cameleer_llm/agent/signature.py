@@ -57,12 +57,9 @@ def read_signature(function: Callable[..., Any], context_type: type) -> Signatur
         for key, definition in own.pop("$defs", {}).items():
             if schema.setdefault("$defs", {}).setdefault(key, definition) != definition:
                 raise ConfigError(f"{name} takes two different types that are both called {key}.")
-        notes = (
-            [note for note in get_args(hint)[1:] if isinstance(note, str)]
-            if get_origin(hint) is Annotated
-            else []
-        )
-        if description := next(iter(notes), documented.get(parameter.name)):
+        notes = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+        written = (note for note in notes if isinstance(note, str))
+        if description := next(written, documented.get(parameter.name)):
             own["description"] = description
         if parameter.default is parameter.empty:
             schema["required"].append(parameter.name)

@@ -17,11 +17,11 @@ from msgspec.structs import replace
 from cameleer_llm.core.messages import Json
 from cameleer_llm.store import audit, runs
 from cameleer_llm.store.rows import Row
+from cameleer_llm.store.runs import EXPIRED_AT_ONCE
 from cameleer_llm.store.transaction import LeaseLost, Transaction
 
 CallStatus = Literal["awaiting", "approved", "running", "unknown", "done", "failed", "denied", "compensated"]
 Verdict = Literal["start", "recover", "busy", "waiting", "replay", "conflict", "others"]
-EXPIRED_AT_ONCE = 500
 _STOPPED = "The process that was running it stopped."
 _OF_RUN = (
     "id IN (SELECT call_id FROM call_askers WHERE run_id = ?) ORDER BY COALESCE(ended_at, asked_at), asked_at"
@@ -139,12 +139,8 @@ def _by_key(tx: Transaction, asked: CallRow) -> CallRow | None:
 def _unsettled_twin(tx: Transaction, asked: CallRow, claimant: Claimant) -> CallRow | None:
     """The same call, asked for earlier, whose outcome is unknown or may yet turn out so."""
     twins = CallRow.where(tx, "fingerprint = ? AND ended_at IS NULL", asked.fingerprint)
-    # Someone else may have recovered the watched call since the last look.
-    twins += (
-        CallRow.where(tx, "id = ? AND fingerprint = ?", claimant.watched, asked.fingerprint)
-        if claimant.watched
-        else []
-    )
+    if claimant.watched:  # Someone else may have recovered it since the last look.
+        twins += CallRow.where(tx, "id = ? AND fingerprint = ?", claimant.watched, asked.fingerprint)
     for call in twins:
         if call.doubted or (call.status == "running" and call.owner not in claimant.alive):
             return call
@@ -227,11 +223,10 @@ def resolve(tx: Transaction, call_id: str, actor: str, output: str | None) -> Ca
 
 def withdraw(tx: Transaction, run_id: str) -> None:
     """Denies a rolled-back run's calls that have not started, unless someone else waits for them."""
+    others = """SELECT 1 FROM call_askers LEFT JOIN runs ON runs.id = run_id
+                WHERE call_id = ? AND COALESCE(rolled_back, 0) = 0"""
     for call in of_run(tx, run_id):
-        sql = """SELECT 1 FROM call_askers LEFT JOIN runs ON runs.id = run_id
-                 WHERE call_id = ? AND COALESCE(rolled_back, 0) = 0"""
-        others = tx.rows(sql, call.id)
-        if call.status in ("awaiting", "approved") and not call.undoes and not others:
+        if call.status in ("awaiting", "approved") and not call.undoes and not tx.rows(others, call.id):
             _end(tx, call, "denied", None, "The run was rolled back.")
             _log(tx, "denied", call, note=call.note)
 

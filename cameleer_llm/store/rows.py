@@ -17,7 +17,8 @@ class Row(msgspec.Struct):
 
     @classmethod
     def first(cls, tx: Transaction, condition: str, *values: object) -> Self | None:
-        return next(iter(cls.where(tx, f"{condition} LIMIT 1", *values)), None)
+        found = cls.where(tx, f"{condition} LIMIT 1", *values)
+        return found[0] if found else None
 
     def insert(self, tx: Transaction) -> None:
         tx.write(_statements(type(self))[1], *msgspec.structs.astuple(self))

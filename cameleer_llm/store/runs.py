@@ -59,16 +59,21 @@ def take(tx: Transaction, run: RunRow, owner: str, lease: float) -> bool:
     return True
 
 
-def held(tx: Transaction, run_id: str, owner: str | None) -> RunRow:
-    """Every write goes through here, so a worker that has lost its lease cannot write."""
-    if (run := RunRow.first(tx, "id = ? AND owner = ?", run_id, owner)) is None:
-        raise LeaseLost(f"The lease on run {run_id} ran out, and another worker has taken it over.")
-    return run
+def held(tx: Transaction, run: RunRow, owner: str) -> RunRow:
+    """The run as it is now. Every write goes through here, so a worker that has lost its lease cannot write.
+
+    The columns that never change are not read again: `start` has the whole opening conversation.
+    """
+    sql = """SELECT status, error, rolled_back, owes_result, owner, due_at, started_at, expires_at
+             FROM runs WHERE id = ? AND owner = ?"""
+    if not (found := tx.rows(sql, run.id, owner)):
+        raise LeaseLost(f"The lease on run {run.id} ran out, and another worker has taken it over.")
+    return RunRow(run.id, run.step, run.caller, run.fingerprint, run.start, *found[0])
 
 
 def append(tx: Transaction, run_id: str, first_position: int, new_entries: Sequence[str]) -> None:
+    sql = "INSERT INTO run_entries (run_id, position, entry, at) VALUES (?, ?, ?, ?)"
     for position, entry in enumerate(new_entries, first_position):
-        sql = "INSERT INTO run_entries (run_id, position, entry, at) VALUES (?, ?, ?, ?)"
         tx.write(sql, run_id, position, entry, tx.now)
 
 
@@ -126,9 +131,8 @@ def recent(
     tx: Transaction, status: str | None, limit: int, after: tuple[float, str] | None = None
 ) -> list[RunRow]:
     """Newest first. `after` is the start and the id of the last that was seen."""
-    of_status, values = (
-        ("status = ? AND", [status]) if status else ("", [])
-    )  # Spelled so that an index serves.
+    # Not COALESCE, which no index would serve.
+    of_status, values = ("status = ? AND", [status]) if status else ("", [])
     condition = f"{of_status} (started_at, id) < (?, ?) ORDER BY started_at DESC, id DESC LIMIT ?"
     return RunRow.where(tx, condition, *values, *(after or (math.inf, "")), limit)
 

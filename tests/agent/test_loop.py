@@ -16,11 +16,14 @@ from cameleer_llm import (
     Message,
     Model,
     Outcome,
+    Reply,
     RunError,
+    Text,
     ToolCall,
     ToolContext,
     tool,
 )
+from cameleer_llm.agent.outcomes import MAX_RESULT_CHARS, ToolOutput
 from cameleer_llm.core.history import trim_history
 from cameleer_llm.testing import Answer, Fault
 from tests.agent.common import REFUND, Payments, calling, results
@@ -332,6 +335,25 @@ async def test_a_tool_is_still_a_function_and_a_model_takes_it(sim):
 def test_mistakes_are_found_where_they_are_made(build, complaint):
     with pytest.raises(ConfigError, match=complaint):
         build()
+
+
+@pytest.mark.parametrize("needs_price", [{"max_cost": 1}, {}])
+async def test_the_price_list_is_loaded_off_the_event_loop(sim, agent, monkeypatch, needs_price):
+    threads = []
+    monkeypatch.setattr("cameleer_llm.agent.run._vendors_priced", set())
+    monkeypatch.setattr(Reply, "cost", property(lambda _: threads.append(threading.current_thread()) or 0.25))
+    sim.script(calling(REFUND), "Done")
+    assert (await agent(Payments().tool(), **needs_price).run("Go")).cost == 0.5
+    assert threads[0] is not threading.current_thread()
+
+
+def test_text_among_a_results_parts_is_cut_and_mended_like_any_other():
+    output = ToolOutput.of(
+        [Text("\ud83d" + "x" * MAX_RESULT_CHARS, cache_control={}), Image(PNG, "image/png")]
+    )
+    text, image = ToolOutput.load(output.dump()).content
+    assert text.text.startswith("?x") and text.text.endswith("characters.]")
+    assert (text.cache_control, image.data) == ({}, PNG)
 
 
 def test_everything_works_without_await(sim):

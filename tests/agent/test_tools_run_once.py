@@ -494,6 +494,19 @@ async def test_a_run_that_is_cut_short_during_its_first_claim_is_let_go(sim, age
     assert (on_disk("SELECT status FROM calls"), len(payments.refunds)) == ([("done",)], 1)
 
 
+async def test_a_run_that_is_cut_short_while_it_is_opened_is_let_go(agent, monkeypatch):
+    is_opening, go_on, find = threading.Event(), threading.Event(), runs.find
+    monkeypatch.setattr(runs, "find", lambda *given: (is_opening.set(), go_on.wait(60), find(*given))[2])
+    async with agent() as support:
+        running = asyncio.create_task(support.run("Go", run_id="r"))
+        await until(is_opening.is_set)
+        running.cancel()
+        await asyncio.sleep(0)
+        go_on.set()
+        await asyncio.wait([running])
+    assert running.cancelled() and on_disk("SELECT status, owner FROM runs") == [("failed", None)]
+
+
 # 7. Approvals
 
 

@@ -125,7 +125,7 @@ async def test_a_run_has_one_holder_is_woken_by_a_decision_and_expires(store, ra
     taken = await race(lambda tx, node: runs.take(tx, runs.find(tx, run_id), str(node), 60))
     assert sorted(taken) == [False] * (NODES - 1) + [True]
     with pytest.raises(LeaseLost):
-        await store.run(runs.held, run_id, "first")
+        await store.run(lambda tx: runs.held(tx, runs.find(tx, run_id), "first"))
     assert [entry for entry, _ in await store.read(runs.entries, run_id)] == ["turn", "result"]
     assert [len(await store.read(runs.recent, status, 9)) for status in (None, "waiting", "failed")] == [
         1,
