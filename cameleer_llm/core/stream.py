@@ -141,10 +141,3 @@ def replay(reply: Reply) -> list[Event]:
 
 def whole_call(index: int, call: ToolCall) -> list[Event]:
     return [ToolCallStart(index, call.id, call.name), ToolCallDelta(index, call.written_arguments)]
-
-
-def characters_in(events: Sequence[Event]) -> int:
-    total = 0
-    for event in events:
-        total += len(event.arguments if type(event) is ToolCallDelta else getattr(event, "text", ""))
-    return total

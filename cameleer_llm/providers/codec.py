@@ -13,7 +13,7 @@ from cameleer_llm.core.messages import Json, Message
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.reply import Embeddings, Reply
 from cameleer_llm.core.request import NativeRequest, ToolSpec
-from cameleer_llm.core.stream import Event, characters_in
+from cameleer_llm.core.stream import Event, ToolCallDelta
 from cameleer_llm.providers.failures import reported_error
 from cameleer_llm.providers.framing import ServerSentEvents
 from cameleer_llm.providers.target import Target, overlay
@@ -82,16 +82,19 @@ class StreamDecoder(ABC):
         self.done = False
         """The format's end marker has arrived."""
         self._frames = type(self).framing()
-        self._characters_taken = 0
+        self._characters = 0
 
     def take_events(self) -> list[Event]:
+        """Raises TypeError if the provider sent something else in place of text."""
         events, self.events = self.events, []
-        self._characters_taken += characters_in(events)
+        for event in events:
+            text = event.arguments if type(event) is ToolCallDelta else getattr(event, "text", "")
+            self._characters += len(text if type(text) is str else text_of(text))
         return events
 
     def characters(self) -> int:
         """Of the output so far."""
-        return self._characters_taken + characters_in(self.events)
+        return self._characters
 
     def feed(self, data: bytes) -> None:
         """Empty data is the end of the body."""
@@ -161,8 +164,8 @@ def present(**fields: Any) -> Json:
 
 
 def count(usage: Json | None, name: str) -> int:
-    """A token count that may be missing or null."""
-    return int(usage.get(name) or 0) if usage else 0
+    """A token count that may be missing or null. A negative one would earn its caller money."""
+    return max(int(tokens), 0) if usage and (tokens := usage.get(name)) else 0
 
 
 def text_of(value: object) -> str:

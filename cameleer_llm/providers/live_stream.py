@@ -26,21 +26,18 @@ class LiveStream(Stream[Reply]):
         self._incoming = incoming
         self._decoder = decoder
         self._read_reply = read_reply
-        self._first: Sequence[Event] = ()
+        self._unread: Sequence[Event] = ()
         self._shown = False
         self._pass_on: Callable[[bytes], bool] | None = None
         self._error: ModelError | None = None
 
     async def opened(self) -> Self:
-        self._first = await self.read()
+        self._unread = await self.read()
         return self
 
     async def read(self) -> Sequence[Event]:
-        if first := self._first:
-            self._first = ()
-            return first
         decoder = self._decoder
-        while not decoder.events:
+        while not self._unread:
             if self._error is not None:
                 # Raised only now, so that the events before it arrive wherever the bytes were split.
                 self._error.attempts = self.failed_attempts + self._error.attempts[-1:]
@@ -48,10 +45,13 @@ class LiveStream(Stream[Reply]):
             if self.result is not None:
                 return ()
             try:
-                data = b"" if decoder.done else await self._incoming.read(self._pass_on)
-                decoder.feed(data)
-                if not data:
-                    await self._end()
+                try:
+                    data = b"" if decoder.done else await self._incoming.read(self._pass_on)
+                    decoder.feed(data)
+                    if not data:
+                        await self._end()
+                finally:
+                    self._unread = decoder.take_events()
             except ModelError as error:
                 await self._break(error)
             except MALFORMED as error:
@@ -59,8 +59,8 @@ class LiveStream(Stream[Reply]):
             except BaseException:
                 await self.aclose()
                 raise
-        self._shown = True
-        return decoder.take_events()
+        events, self._unread, self._shown = self._unread, (), True
+        return events
 
     def divert(self, write: Callable[[bytes], bool]) -> None:
         if isinstance(self._decoder, Relay):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property, partial
 
 from cameleer_llm.core.errors import ModelError, bad_reply, invalid_request
-from cameleer_llm.core.messages import Json
+from cameleer_llm.core.messages import Json, Reasoning, Text, ToolCall
 from cameleer_llm.core.output import output_for_schema
 from cameleer_llm.core.reply import Billing, Embeddings, Reply, Result
 from cameleer_llm.core.request import EmbeddingRequest, NativeRequest, Request, to_json
@@ -17,6 +17,7 @@ from cameleer_llm.providers.codec import (
     EmbeddingFormat,
     WireFormat,
     decode_json,
+    text_of,
     with_extra_fields,
 )
 from cameleer_llm.providers.failures import readable, reported_error
@@ -161,24 +162,41 @@ class ChatProvider(Provider):
     def _read_reply(self, request: Request | NativeRequest, incoming: Incoming, body: Json) -> Reply:
         try:
             reply = self._format.decode(body, self.target.issuer)
+            _check_types(reply)
             self._stamp(reply, body, incoming)
         except MALFORMED as error:
             raise unreadable(error) from None
-        reply.raw, reply.turn_id, reply.id = body, os.urandom(12).hex(), reply.id and str(reply.id)
-        # Many providers call it a normal stop.
-        if reply.finish in ("stop", "unknown", "tool_calls"):
-            if calls := reply.tool_calls:
-                if reply.finish != "unknown" or calls[-1].invalid_arguments is None:
-                    reply.finish = "tool_calls"
-            elif reply.finish == "tool_calls":
-                reply.finish = "unknown"
-            elif reply.finish == "unknown" and not reply.message.parts and not reply.usage.output_tokens:
-                raise bad_reply("The reply has no content and no finish reason.")
+        reply.raw, reply.turn_id, reply.finish = body, os.urandom(12).hex(), _true_finish(reply)
         if isinstance(request, NativeRequest):
             reply.native = True
         elif request.output:
             reply.parse_output(request.output)
         return reply
+
+
+def _check_types(reply: Reply) -> None:
+    """A reply with a value of the wrong type could be written to a cache or a journal, but never read back."""
+    text_of(reply.finish)
+    reply.id = str(reply.id) if reply.id else None
+    reply.service_tier = str(reply.service_tier) if reply.service_tier else None
+    for part in reply.message.parts:
+        if type(part) is Text or type(part) is Reasoning:
+            text_of(part.text)
+        elif type(part) is ToolCall:
+            text_of(part.id)
+            text_of(part.name)
+
+
+def _true_finish(reply: Reply) -> str:
+    """Many providers call a turn with tool calls a normal stop, and some give no reason at all."""
+    finish, calls = reply.finish, reply.tool_calls
+    if calls and (finish == "stop" or (finish == "unknown" and calls[-1].invalid_arguments is None)):
+        return "tool_calls"
+    if finish == "tool_calls" and not calls:
+        return "unknown"
+    if finish == "unknown" and not reply.message.parts and not reply.usage.output_tokens:
+        raise bad_reply("The reply has no content and no finish reason.")
+    return finish
 
 
 class EmbeddingProvider(Provider):

@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from cameleer_llm import Message, ModelError, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
+from cameleer_llm.core.reply import Reply
 from tests.models.recorded import CHAT_FILES, body_of, call, load, replaying
 
 
@@ -71,6 +72,42 @@ async def test_every_embedding_exchange_reads_as_expected(shared):
             for vector in result.vectors:
                 assert len(vector) == asked.get("dimensions", len(vector))
                 assert all(abs(value) <= 128 for value in vector)
+
+
+ODD_VALUES = [None, 0, -7, 1.5, True, "", ["x"], {"a": 1}]
+
+
+def with_one_odd_value(text, chance):
+    start, end = chance.choice([m.span(1) for m in re.finditer(r'": ?("(?:[^"\\]|\\.)*"|\d+)', text)])
+    return text[:start] + json.dumps(chance.choice(ODD_VALUES)) + text[end:]
+
+
+@pytest.mark.parametrize("name", CHAT_FILES)
+async def test_a_value_of_the_wrong_type_is_an_error_or_a_reply_that_can_be_stored(shared, name):
+    chance = random.Random(1)
+    short = [
+        r
+        for r in load(shared, name)
+        if "error" not in r["expect"] and 0 < len(r["response"].get("body", "")) < 3000
+    ]
+    outcomes = set()
+    async with replaying() as replayer:
+        for recording in chance.choices(short, k=300):
+            response = recording["response"] | {
+                "body": with_one_odd_value(recording["response"]["body"], chance)
+            }
+            try:
+                reply, events = await call(
+                    replayer.model(name, recording | {"response": response}), recording
+                )
+            except ModelError as error:
+                outcomes.add(error.kind)
+                continue
+            outcomes.add("reply")
+            assert msgspec.json.decode(reply.snapshot(), type=Reply).message == reply.message
+            assert min(msgspec.structs.astuple(reply.usage)) >= 0
+            assert all(isinstance(getattr(event, "text", ""), str) for event in events or ())
+    assert outcomes >= {"reply", "bad_reply"}
 
 
 def decoded(wire_format, pieces):

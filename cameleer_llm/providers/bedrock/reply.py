@@ -39,4 +39,4 @@ def _part(block: Json) -> Part:
             return parse_tool_call(use["toolUseId"], use["name"], use.get("input"))
         case {"reasoningContent": reasoning}:
             return Reasoning(reasoning.get("reasoningText", {}).get("text") or "", opaque=block)
-    return Unknown(opaque=block)
+    return Unknown(opaque={**block})

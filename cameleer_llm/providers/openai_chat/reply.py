@@ -11,6 +11,8 @@ from cameleer_llm.providers.failures import reported_error
 
 # Each vendor has its own field for reasoning, and wants it back under the same name.
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+_CACHE_READS = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
+_CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens")
 _FINISH = {
     "eos": "stop",
     "end_turn": "stop",
@@ -111,17 +113,13 @@ def decode_usage(usage: Json | None) -> Usage:
         else:
             completion, reasoning = completion + uncounted, reasoning or uncounted
     details = usage.get("prompt_tokens_details") or {}
-    read = (
-        details.get("cached_tokens")
-        or details.get("cache_read_input_tokens")
-        or usage.get("cached_tokens")
-        or usage.get("prompt_cache_hit_tokens")
-        or usage.get("num_cached_tokens")
-        or usage.get("cache_read_input_tokens")
-    )
-    written = (
-        details.get("cache_write_tokens")
-        or details.get("cache_creation_input_tokens")
-        or usage.get("cache_creation_input_tokens")
-    )
-    return Usage(prompt, completion, int(read or 0), int(written or 0), reasoning)
+    read = _first_count(details, _CACHE_READS) or _first_count(usage, _CACHE_READS)
+    written = _first_count(details, _CACHE_WRITES) or _first_count(usage, _CACHE_WRITES)
+    return Usage(prompt, completion, read, written, reasoning)
+
+
+def _first_count(usage: Json, names: tuple[str, ...]) -> int:
+    for name in names:
+        if usage.get(name):
+            return count(usage, name)
+    return 0

@@ -134,7 +134,7 @@ class ChatStream(StreamDecoder):
         elif call is None and not name and self._calls:
             call = self._by_id.get(given_id) if given_id else (self._calls[-1] if index is None else None)
         if call is None:
-            usable_id = given_id if given_id and given_id not in self._by_id else mint_call_id()
+            usable_id = str(given_id) if given_id and str(given_id) not in self._by_id else mint_call_id()
             call = self._by_id[usable_id] = StreamedCall(len(self._calls), given_id, usable_id)
             self._calls.append(call)
         self._by_index[index] = call
