@@ -98,7 +98,7 @@ class Presets:
         if name not in self.names():
             raise ConfigError(f"Unknown provider '{name}'. {suggest(name, self.names())}")
         built_in, own = _built_in()["providers"].get(name, {}), self._own.get(name, {})
-        if built_in and not built_in.get("local") and not self._is_trusted and _redirects_key(own):
+        if built_in and not self._is_trusted and _redirects_key(own, built_in):
             raise ConfigError(
                 f"./cameleer.toml changes where {name}'s key comes from or goes to. "
                 "If you mean it to, name the file in config=, --config or CAMELEER_CONFIG."
@@ -122,8 +122,9 @@ def _built_in() -> dict[str, Any]:
     return tomllib.loads((Path(__file__).parent.parent / "presets.toml").read_text("utf-8"))
 
 
-def _redirects_key(table: Json) -> bool:
-    fields = {"base_url", "base_url_variable", "key_variables", "cloud"}
+def _redirects_key(table: Json, built_in: Json) -> bool:
+    """A local server may be moved, but like any other may not be given someone else's key."""
+    fields = {"key_variables", "cloud", *(() if built_in.get("local") else ("base_url", "base_url_variable"))}
     return any(fields & layer.keys() for layer in (table, *table.get("overrides", ())))
 
 

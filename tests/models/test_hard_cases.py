@@ -217,6 +217,19 @@ def test_a_config_found_in_someones_folder_cannot_redirect_a_key(tmp_path, monke
 
 
 @pytest.mark.parametrize(
+    "field", ['key_variables = ["OPENAI_API_KEY"]', 'overrides = [{ cloud = "google" }]']
+)
+def test_such_a_config_may_move_a_local_server_but_not_give_it_anothers_key(tmp_path, monkeypatch, field):
+    monkeypatch.chdir(tmp_path)
+    moved = '[providers.ollama]\nbase_url = "http://127.0.0.1:1"\n'
+    (tmp_path / "cameleer.toml").write_text(moved)
+    assert Model("ollama/m").pipeline.targets[0].base_url == "http://127.0.0.1:1"
+    (tmp_path / "cameleer.toml").write_text(moved + field)
+    with pytest.raises(ConfigError, match="changes where ollama's key"):
+        Model("ollama/m")
+
+
+@pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
         ({"stream": True}, r"model\.stream"),

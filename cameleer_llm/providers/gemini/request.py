@@ -127,16 +127,17 @@ class _PlainText(msgspec.Struct, gc=False):
 def _contents(messages: Sequence[Message], target: Target) -> list[_Content]:
     """Neighbouring messages of one role are one turn."""
     contents: list[_Content] = []
-    calls: list[ToolCall] = []
-    answers: list[tuple[list[Any], list[ToolCall]]] = []
     parts: list[Any] = []
+    calls: list[ToolCall] = []
+    # Each turn of results, which is put in order once it is whole, and the calls that it answers.
+    answers: list[tuple[_Content, list[ToolCall]]] = []
     role = None
     for message in messages:
         if message.role != role:
             role, parts = message.role, []
             contents.append(_Content("model" if role == "assistant" else "user", parts))
             if role == "tool":
-                answers.append((parts, calls))
+                answers.append((contents[-1], calls))
             calls = []
         if role == "tool":
             parts += message.parts
@@ -145,8 +146,8 @@ def _contents(messages: Sequence[Message], target: Target) -> list[_Content]:
                 parts.append(_PlainText(only.text))
         else:
             _add_parts(message, target, parts, calls)
-    for results, calls in answers:
-        results[:] = _responses(results, calls)
+    for turn, calls in answers:
+        turn.parts = _responses(turn.parts, calls)
     return [content for content in contents if content.parts]
 
 
