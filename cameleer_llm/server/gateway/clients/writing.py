@@ -5,9 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from time import monotonic
 
-import msgspec
-
-from cameleer_llm.core.messages import ToolCall
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.stream import Event, Frames, ReasoningDelta, TextDelta
 from cameleer_llm.server.gateway.clients.refusal import Refusal
@@ -95,7 +92,3 @@ class StreamWriter(ABC):
 
 def new_id(prefix: str) -> str:
     return prefix + os.urandom(12).hex()
-
-
-def arguments_of(call: ToolCall) -> str:
-    return call.invalid_arguments or msgspec.json.encode(call.arguments).decode()

@@ -11,7 +11,7 @@ from cameleer_llm.providers.target import overlay
 from cameleer_llm.server.gateway.clients.carrier import pack
 from cameleer_llm.server.gateway.clients.openai import error_of
 from cameleer_llm.server.gateway.clients.refusal import Refusal
-from cameleer_llm.server.gateway.clients.writing import StreamWriter, arguments_of, new_id
+from cameleer_llm.server.gateway.clients.writing import StreamWriter, new_id
 
 _DONE = b"data: [DONE]\n\n"
 
@@ -41,13 +41,17 @@ def _repaired_call(given: Json, call: ToolCall) -> Json:
     if not (function := given.get("function")):
         return given
     if not isinstance(written := function.get("arguments"), str) or not call.arguments:
-        written = arguments_of(call)
+        written = call.written_arguments
     return given | {"id": call.id, "type": "function", "function": function | {"arguments": written}}
 
 
 def _tool_calls(reply: Reply) -> list[Json]:
     calls: list[Json] = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments_of(call)}}
+        {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.written_arguments},
+        }
         for call in reply.tool_calls
     ]
     if calls:  # The id is all that every client sends back.

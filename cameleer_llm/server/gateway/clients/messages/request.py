@@ -2,12 +2,12 @@ from itertools import chain
 from typing import ClassVar
 
 from msgspec.structs import replace
-from pybase64 import b64decode
 
 from cameleer_llm.core.messages import Document, Image, Json, Message, Part, Text, ToolCall, ToolResult
 from cameleer_llm.core.request import Request, ToolSpec
 from cameleer_llm.providers.anthropic.reply import assistant_part
 from cameleer_llm.providers.codec import text_of
+from cameleer_llm.providers.media import from_base64
 from cameleer_llm.server.gateway.clients.carrier import MARK, unpack
 from cameleer_llm.server.gateway.clients.translation import Translation, each, output_in, reading
 
@@ -129,7 +129,7 @@ def _marker(block: Json) -> Json | None:
 def _source(source: Json) -> Json:
     match source["type"]:
         case "base64":
-            return {"data": b64decode(source["data"]), "media_type": source["media_type"]}
+            return {"data": from_base64(source["data"]), "media_type": source["media_type"]}
         case "text":
             return {"data": source["data"].encode(), "media_type": "text/plain"}
         case "url":

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cameleer_llm.core.messages import Json, ToolCall
 from cameleer_llm.core.request import ToolSpec
 from cameleer_llm.providers.codec import text_of
-from cameleer_llm.server.gateway.clients.writing import arguments_of, new_id
+from cameleer_llm.server.gateway.clients.writing import new_id
 
 MAX_NAME_CHARS = 64
 _FREEFORM = {
@@ -55,6 +55,6 @@ def as_item(call: ToolCall, tool: Json) -> Json:
     if tool.get("namespace"):
         item["namespace"] = tool["namespace"]
     if tool.get("type") != "custom":
-        return {"type": "function_call", "id": new_id("fc_"), "arguments": arguments_of(call)} | item
-    text = given if isinstance(given := call.arguments.get("input"), str) else arguments_of(call)
+        return {"type": "function_call", "id": new_id("fc_"), "arguments": call.written_arguments} | item
+    text = given if isinstance(given := call.arguments.get("input"), str) else call.written_arguments
     return {"type": "custom_tool_call", "id": new_id("ctc_"), "input": text} | item
