@@ -119,7 +119,7 @@ class Effect:
                 return Ending("unknown", note=f"{subject} raised {kind}.", timed_out="Time" in kind)
 
         work = asyncio.create_task(run())
-        await asyncio.wait([work], timeout=self.tool.timeout)
+        await asyncio.wait([work], timeout=self.tool.timeout or None)
         if work.done():
             return Ending("unknown", note=f"{subject} was cancelled.") if work.cancelled() else work.result()
         if self.tool.stoppable:
