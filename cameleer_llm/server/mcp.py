@@ -3,19 +3,12 @@
 import asyncio
 import base64
 import logging
-from contextvars import ContextVar
 from importlib.metadata import version
-from typing import Any
 
-import msgspec
 from mcp import MCPError, types
-from mcp.server import Server, ServerRequestContext
-from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
-from mcp.server.transport_security import TransportSecuritySettings
+from mcp.server import Server
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
 from starlette.routing import Route
-from starlette.types import Message, Receive, Scope, Send
 
 from cameleer_llm.agent.outcomes import Outcome, ToolOutput, digest
 from cameleer_llm.agent.tools import Tool
@@ -25,21 +18,17 @@ from cameleer_llm.core.messages import Document, Image, Json, Text
 from cameleer_llm.core.tracing import tracer
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import ServerSettings
-from cameleer_llm.server.bodies import parse_object
 from cameleer_llm.server.exposure import ExposedTools, idempotency_key, listing
 from cameleer_llm.server.keyring import Caller
+from cameleer_llm.server.mcp_transport import STATUS_IN_SCOPE, Transport, current_request
 from cameleer_llm.server.replies import EXPECTED_FAILURES, for_the_caller
 from cameleer_llm.store import StoreError, Transaction, keys
 
 log = logging.getLogger("cameleer")
 
 KEY_IN_META = "cameleer/idempotencyKey"
-_STATUS_IN_SCOPE = "cameleer.status"
 LATE_RESULT_SECONDS = 3600
 """After a timeout, the same arguments ask for that call's result for this long. Then they are a new call."""
-
-Context = ServerRequestContext[Any, Request]
-_caller: ContextVar[Caller] = ContextVar("caller")
 
 
 class McpEndpoint:
@@ -56,50 +45,31 @@ class McpEndpoint:
         )
         if tracer() is None:
             server.middleware.clear()  # It makes spans, at a cost even when they go nowhere.
-        sessions = StreamableHTTPSessionManager(
-            server,
-            stateless=True,  # So each request is judged by its own key, and any worker can answer it.
-            json_response=True,
-            security_settings=TransportSecuritySettings(enable_dns_rebinding_protection=False),  # See Gate.
-            max_request_body_size=max(settings.max_body_size, 1),
-        )
-        self._app = StreamableHTTPASGIApp(sessions)
-        self.route = Route(settings.mcp_path, self)
-        self.running = sessions.run
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_status(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                message["status"] = scope.get(_STATUS_IN_SCOPE, message["status"])
-            await send(message)
-
-        _caller.set(scope["user"])
-        await self._app(scope, receive, send_with_status)
+        transport = Transport(server, settings.max_body_size)
+        self.route, self.running = Route(settings.mcp_path, transport, methods=["POST"]), transport.running
 
     def _schema_of(self, name: str) -> Json | None:
         try:
-            return self._exposed.find(_caller.get(), name).spec.schema
+            return self._exposed.find(current_request.get().user, name).spec.schema
         except HTTPException:  # The call itself will be refused.
             return None
 
-    async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
-        assert context.request
+    async def _list_tools(self, context: object, params: object) -> types.ListToolsResult:
         try:
-            tools = self._exposed.of(context.request.user).values()
+            tools = self._exposed.of(current_request.get().user).values()
         except HTTPException as error:
             raise MCPError(types.INVALID_REQUEST, error.detail) from None
         return types.ListToolsResult(tools=[types.Tool.model_validate(listing(tool)) for tool in tools])
 
-    async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
-        assert context.request
-        caller, in_header = context.request.user, context.request.headers.get("idempotency-key")
+    async def _call_tool(self, context: object, params: types.CallToolRequestParams) -> types.CallToolResult:
+        request = current_request.get()
+        caller, arguments = request.user, params.arguments or {}
+        given = dict(params.meta or {}).get(KEY_IN_META, request.headers.get("idempotency-key"))
         try:
             tool = self._exposed.find(caller, params.name)
         except HTTPException as error:
             raise MCPError(types.INVALID_PARAMS, error.detail) from None
         try:
-            given = dict(params.meta or {}).get(KEY_IN_META, in_header)
-            arguments = await _bounded(params.arguments or {})
             if tool.approval or not tool.read_only:
                 return await self._call_on_record(caller, tool, arguments, given)
             key = idempotency_key(given)
@@ -107,7 +77,7 @@ class McpEndpoint:
         except StoreError as error:
             # Not the tool's error, which would say that nothing happened.
             refusal = for_the_caller(error)
-            context.request.scope[_STATUS_IN_SCOPE] = refusal.status_code
+            request.scope[STATUS_IN_SCOPE] = refusal.status_code
             raise MCPError(types.INTERNAL_ERROR, refusal.detail) from None
         except Exception as error:
             if not isinstance(error, EXPECTED_FAILURES):
@@ -145,14 +115,6 @@ def _hold_afresh(tx: Transaction, key: keys.Key, seconds: float) -> None:
     """A call that timed out may have come to wait for a person since, which takes longer."""
     keys.release(tx, key)
     keys.claim(tx, key, seconds)
-
-
-async def _bounded(arguments: Json) -> Json:
-    """The library's parser lets through what a plain request could not hold, such as deeper nesting."""
-    try:
-        return await parse_object(msgspec.json.encode(arguments), Json)
-    except (UnicodeError, RecursionError):
-        raise HTTPException(400, "The arguments are nested too deep, or are not valid Unicode.") from None
 
 
 def _result(outcome: Outcome | None, key: str) -> types.CallToolResult:

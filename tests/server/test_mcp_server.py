@@ -1,16 +1,19 @@
+import asyncio
+import json
 import sys
 from contextlib import asynccontextmanager
 
 import httpx2
 import pytest
-from mcp import Client, MCPError
+from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 
 from cameleer_llm import ConfigError
 from cameleer_llm.server import listening
-from tests.server.shop import LARGE, SMALL, cameleer, new_key
+from tests.server.shop import LARGE, SMALL, cameleer, eventually, new_key
 
 KEY = "cameleer/idempotencyKey"
+AS_JSON = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
 
 
 @asynccontextmanager
@@ -95,11 +98,12 @@ async def test_a_tool_runs_on_past_the_timeout_and_a_repeat_gets_its_result(shop
 
 
 async def test_bad_input_is_refused_and_nothing_runs(shop):
-    accepts = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
     call = b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"refund","arguments":{"order_id":%s}}}'
     async with shop.serving(mcpEnabled=True, mcpTags="shop", maxBodySize=300_000), client_of(shop) as client:
         invalid = await client.call_tool("refund", {"amount": "ten"})
         assert invalid.is_error and all(name in invalid.content[0].text for name in ("order_id", "amount"))
+        with pytest.raises(MCPError, match="nested over"):
+            await client.call_tool("refund", SMALL | {"order_id": json.loads("[" * 150 + "]" * 150)})
         assert "idempotency key" in (await client.call_tool("refund", SMALL, meta={KEY: 7})).content[0].text
         for version in ("2025-11-25", "2026-07-28"):
             for value in (
@@ -110,9 +114,65 @@ async def test_bad_input_is_refused_and_nothing_runs(shop):
                 b" " * 300_000,
                 b"\xff",
             ):
-                reply = await shop.post("/mcp", call % value, accepts | {"MCP-Protocol-Version": version})
-                assert reply.status in (400, 413) or reply.body["result"]["isError"], (value[:9], reply)
+                reply = await shop.post("/mcp", call % value, AS_JSON | {"MCP-Protocol-Version": version})
+                assert reply.status == 413 or reply.body["error"]["code"] == types.PARSE_ERROR, value[:9]
     assert not shop.refunds
+
+
+def call_to(name, arguments=None, key="k", **changes):
+    params = {"name": name, "arguments": arguments, "_meta": {KEY: key, "progressToken": 1}}
+    return {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params} | changes
+
+
+async def test_the_short_cut_answers_as_the_library_does(shop, monkeypatch):
+    taken = [
+        *[
+            (call_to("photo", {}), {"MCP-Protocol-Version": version})
+            for version in ("2024-11-05", "2025-11-25")
+        ],
+        (call_to("refund", SMALL, id="é"), {"Content-Type": "application/json; charset=utf-8"}),
+        (call_to("refund", LARGE, "waits", id=2**70), {"Accept": "*/*"}),
+        *[(call, {}) for call in (call_to("refund", {}), call_to("refund", []), call_to("none"), call_to(7))],
+    ]
+    left = [
+        *[(call_to("photo", **changes), {}) for changes in ({"id": True}, {"id": None}, {"jsonrpc": "1.0"})],
+        ([call_to("photo")], {}),
+        (call_to("photo", params=[]), {}),
+        (call_to("photo"), {"Content-Type": "text/plain"}),
+        (call_to("photo"), {"Accept": "text/html"}),
+        (call_to("photo"), {"MCP-Protocol-Version": "1999-01-01"}),
+    ]
+
+    async def answers():
+        replies = [await shop.post("/mcp", call, AS_JSON | headers) for call, headers in taken + left]
+        return [(reply.status, reply.body) for reply in replies]
+
+    async def never(*_):
+        return None
+
+    async with shop.serving(mcpEnabled=True, mcpTags="shop*"):
+        await shop.post("/mcp", call_to("refund", SMALL), AS_JSON)  # From now on it is a replay.
+        ours = await answers()
+        monkeypatch.setattr("cameleer_llm.server.mcp_transport.Transport._short_cut", never)
+        assert ours == await answers()
+        assert (await shop.get("/mcp")).status == 405
+    assert [status for status, _ in ours] == [200] * len(taken) + [400] * 6 + [406, 400]
+
+
+async def test_calls_with_one_id_at_one_time_stay_their_own_callers(shop):
+    keys = [await new_key(name, "--tools", "shop") for name in ("ada", "bob")]
+
+    async def began():
+        return sorted(shop.refunds)
+
+    shop.is_open.clear()
+    async with shop.serving(mcpEnabled=True):
+        replies = asyncio.gather(
+            *(shop.post("/mcp", call_to("refund", SMALL), AS_JSON | key) for key in keys)
+        )
+        await eventually(began, ["ada", "bob"])
+        shop.is_open.set()
+        assert len({reply.body["result"]["_meta"]["cameleer/callId"] for reply in await replies}) == 2
 
 
 async def test_it_is_off_unless_enabled_and_what_is_missing_is_named(shop, monkeypatch):
