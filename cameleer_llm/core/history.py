@@ -106,10 +106,10 @@ def _without_media(result: Part, media: list[Part]) -> Part:
 
 def split_instructions(messages: list[Message]) -> tuple[list[Message], list[Message]]:
     """The system and developer messages at the start, and the rest."""
-    for position, message in enumerate(messages):
-        if message.role not in INSTRUCTING:
-            return messages[:position], messages[position:]
-    return messages, []
+    count = 0
+    while count < len(messages) and messages[count].role in INSTRUCTING:
+        count += 1
+    return messages[:count], messages[count:]
 
 
 def instructions_as_user(conversation: Sequence[Message]) -> list[Message]:

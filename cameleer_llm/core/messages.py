@@ -131,6 +131,8 @@ class Message(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, repr_om
 
     @property
     def text(self) -> str:
+        if len(self.parts) == 1 and type(only := self.parts[0]) is Text:
+            return only.text
         return "".join([part.text for part in self.parts if isinstance(part, Text)])
 
     @property

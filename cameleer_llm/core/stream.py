@@ -51,22 +51,23 @@ class Stream(Generic[R]):
     This base class is an answer that is whole from the start.
     """
 
+    failed_attempts: tuple[Attempt, ...] = ()
+    characters = 0
+    """Of the output that had arrived when it was cut, to estimate its usage from."""
+    served_by = ""
+    """Where a server meters the call: `provider/model`, as it was asked for."""
+    output_limit: int | None = None
+    """The limit that a budget put on it."""
+    broken_by: Kind | None = None
+    """Why it was cut, unless its caller hung up."""
+    _replayed = False
+    _was_cut = False
+    _on_cut: Callable[[], object] | None = None
+
     def __init__(self, result: R | None = None) -> None:
         self.result = result
-        self.failed_attempts: tuple[Attempt, ...] = ()
-        self._listeners: list[Callable[[R], None]] = []
-        self._replayed = False
-        self.characters = 0
-        """Of the output that had arrived when it was cut, to estimate its usage from."""
         self.source: Source = result.source if result else "provider"
-        self.served_by = ""
-        """Where a server meters the call: `provider/model`, as it was asked for."""
-        self.output_limit: int | None = None
-        """The limit that a budget put on it."""
-        self.broken_by: Kind | None = None
-        """Why it was cut, unless its caller hung up."""
-        self._was_cut = False
-        self._on_cut: Callable[[], object] | None = None
+        self._listeners: list[Callable[[R], None]] = []
 
     async def read(self) -> Sequence[Event]:
         """The events of the next network read. Empty at the end, when `result` is set."""

@@ -160,12 +160,17 @@ def mint_call_id() -> str:
 
 def present(**fields: Any) -> Json:
     """The fields that have a value. What the user did not ask for is never sent."""
-    return {name: value for name, value in fields.items() if value is not None}
+    given = {}
+    for name, value in fields.items():
+        if value is not None:
+            given[name] = value
+    return given
 
 
 def count(usage: Json | None, name: str) -> int:
     """A token count that may be missing or null. A negative one would earn its caller money."""
-    return max(int(tokens), 0) if usage and (tokens := usage.get(name)) else 0
+    tokens = int(given) if usage and (given := usage.get(name)) else 0
+    return tokens if tokens > 0 else 0
 
 
 def text_of(value: object) -> str:

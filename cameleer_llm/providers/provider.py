@@ -189,10 +189,13 @@ def _check_types(reply: Reply) -> None:
 
 def _true_finish(reply: Reply) -> str:
     """Many providers call a turn with tool calls a normal stop, and some give no reason at all."""
-    finish, calls = reply.finish, reply.tool_calls
-    if calls and (finish == "stop" or (finish == "unknown" and calls[-1].invalid_arguments is None)):
+    finish, last_call = reply.finish, None
+    for part in reply.message.parts:
+        if type(part) is ToolCall:
+            last_call = part
+    if last_call and (finish == "stop" or (finish == "unknown" and last_call.invalid_arguments is None)):
         return "tool_calls"
-    if finish == "tool_calls" and not calls:
+    if finish == "tool_calls" and not last_call:
         return "unknown"
     if finish == "unknown" and not reply.message.parts and not reply.usage.output_tokens:
         raise bad_reply("The reply has no content and no finish reason.")
