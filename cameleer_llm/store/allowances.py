@@ -104,7 +104,7 @@ def trade(tx: Transaction, terms: Terms, mine: Holding, in_hand: float, want: Wa
 
 
 def forget(tx: Transaction, holder: str) -> None:
-    tx.change("DELETE FROM holdings WHERE holder = ?", holder)
+    tx.write("DELETE FROM holdings WHERE holder = ?", holder)
 
 
 def budget_name(key: str) -> str:

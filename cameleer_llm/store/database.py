@@ -20,8 +20,8 @@ T = TypeVar("T")
 def _database_at(url: str) -> Database:
     if url == "memory:":
         return Sqlite(None)
-    if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")):
-        return Sqlite(Path(path).absolute())
+    if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")) not in ("", ":memory:"):
+        return Sqlite(Path.home() / path[2:] if path.startswith("~/") else Path(path).absolute())
     if url.startswith(("postgresql://", "postgres://")):
         with needs_extra("postgres", "A store on PostgreSQL"):
             from cameleer_llm.store.postgres import Postgres

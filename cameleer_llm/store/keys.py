@@ -12,7 +12,7 @@ class Key(NamedTuple):
 
 def claim(tx: Transaction, key: Key, ttl: float | None, *, is_leased: bool = False) -> bool:
     """True for the one caller that finds the key free."""
-    tx.change("DELETE FROM idempotent_keys WHERE expires_at <= ?", tx.now)
+    tx.write("DELETE FROM idempotent_keys WHERE expires_at <= ?", tx.now)
     sql = """INSERT INTO idempotent_keys (repository, message_key, claimed_at, expires_at, is_leased)
              VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
     return tx.change(sql, *key, tx.now, tx.now + ttl if ttl else None, int(is_leased)) == 1
@@ -48,4 +48,4 @@ def oldest_in(tx: Transaction, repository: str) -> Key | None:
 
 def release(tx: Transaction, key: Key, proof: float | None = None) -> None:
     sql = "DELETE FROM idempotent_keys WHERE repository = ? AND message_key = ?"
-    tx.change(f"{sql} AND claimed_at = COALESCE(?, claimed_at)", *key, proof)
+    tx.write(f"{sql} AND claimed_at = COALESCE(?, claimed_at)", *key, proof)

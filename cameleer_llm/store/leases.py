@@ -52,7 +52,7 @@ class Lease:
 def extending(table: str) -> Extend:
     """For a table with the columns `id`, `owner` and `due_at`."""
     sql = f"UPDATE {table} SET due_at = ? WHERE id = ? AND owner = ?"
-    return lambda tx, row_id, lease: tx.change(sql, tx.now + lease.seconds, row_id, lease.owner)
+    return lambda tx, row_id, lease: tx.write(sql, tx.now + lease.seconds, row_id, lease.owner)
 
 
 def patience() -> Iterator[float]:

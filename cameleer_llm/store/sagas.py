@@ -72,7 +72,7 @@ def _as_owner(tx: Transaction, saga: Saga, sql: str, *values: object) -> None:
 
 def begin(tx: Transaction, saga: Saga, lease: float) -> None:
     known = saga.id, saga.route, saga.status, _text(saga.steps), _text(saga.held_keys), saga.owner
-    tx.change(
+    tx.write(
         f"INSERT INTO sagas ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, 0, NULL, ?, ?, ?)",
         *known,
         tx.now + lease,
@@ -100,7 +100,7 @@ def postpone(tx: Transaction, saga: Saga, delay: float | None) -> None:
 
 def renew(tx: Transaction, ids: Collection[str], owner: str, lease: float) -> None:
     for saga_id in ids:
-        tx.change("UPDATE sagas SET due_at = ? WHERE id = ? AND owner = ?", tx.now + lease, saga_id, owner)
+        tx.write("UPDATE sagas SET due_at = ? WHERE id = ? AND owner = ?", tx.now + lease, saga_id, owner)
 
 
 def confirm(tx: Transaction, saga: Saga, lease: float) -> None:
@@ -134,7 +134,7 @@ def unfinished(tx: Transaction) -> list[Saga]:
 def retry(tx: Transaction, saga_id: str, *, without_key: bool = False) -> bool:
     for saga in _select(tx, "id = ? AND owner IS NULL", saga_id):
         steps = [replace(step, caller="") for step in saga.steps] if without_key else saga.steps
-        tx.change(
+        tx.write(
             "UPDATE sagas SET attempts = 0, due_at = ?, steps = ? WHERE id = ?", tx.now, _text(steps), saga_id
         )
         return True

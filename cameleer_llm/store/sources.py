@@ -36,8 +36,8 @@ def take(tx: Transaction, source_id: str, lease: Lease, server: str, joined_at: 
         row.update(tx, server=server, owner=lease.owner, due_at=tx.now + lease.seconds, seen_at=tx.now)
         return row
     over, values = "FROM sources WHERE id = ? OR due_at < ?", (source_id, tx.now - FORGOTTEN_AFTER_SECONDS)
-    tx.change(f"DELETE FROM idempotent_keys WHERE repository IN (SELECT id {over})", *values)
-    tx.change(f"DELETE {over}", *values)
+    tx.write(f"DELETE FROM idempotent_keys WHERE repository IN (SELECT id {over})", *values)
+    tx.write(f"DELETE {over}", *values)
     row = SourceRow(source_id, server, lease.owner, tx.now + lease.seconds, tx.now)
     row.insert(tx)
     return row
@@ -51,7 +51,7 @@ def renew(tx: Transaction, source_id: str, lease: Lease, *, is_leaving: bool = F
 def excuse(tx: Transaction, source_id: str, lease: Lease) -> None:
     """After an outage of the store, in which the owner could not renew, starts its lease afresh."""
     sql = "UPDATE sources SET due_at = ? WHERE id = ? AND due_at > seen_at"
-    tx.change(sql, tx.now + lease.seconds, source_id)
+    tx.write(sql, tx.now + lease.seconds, source_id)
 
 
 def confirm(tx: Transaction, source_id: str, lease: Lease) -> None:
@@ -61,7 +61,7 @@ def confirm(tx: Transaction, source_id: str, lease: Lease) -> None:
 
 def begin_round(tx: Transaction, source_id: str, lease: Lease, number: int, until_next: float) -> None:
     confirm(tx, source_id, lease)
-    tx.change(
+    tx.write(
         "UPDATE sources SET rounds = ?, next_at = ? WHERE id = ?", number, tx.now + until_next, source_id
     )
 

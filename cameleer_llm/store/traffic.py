@@ -66,11 +66,11 @@ def add(tx: Transaction, batch: Mapping[tuple[str, str], Traffic]) -> None:
     )
     add_to(tx, "traffic", ("seconds", "start", "model"), _SUMS, rows)
     for seconds, kept_for in KEPT_FOR.items():
-        tx.change("DELETE FROM traffic WHERE seconds = ? AND start < ?", seconds, int(tx.now - kept_for))
+        tx.write("DELETE FROM traffic WHERE seconds = ? AND start < ?", seconds, int(tx.now - kept_for))
     for model, each in models.items():
         if message := each.last_fault[:MAX_FAULT_CHARS]:
-            tx.change("DELETE FROM last_faults WHERE model = ? OR at < ?", model, tx.now - KEPT_FOR[3600])
-            tx.change("INSERT INTO last_faults (model, at, message) VALUES (?, ?, ?)", model, tx.now, message)
+            tx.write("DELETE FROM last_faults WHERE model = ? OR at < ?", model, tx.now - KEPT_FOR[3600])
+            tx.write("INSERT INTO last_faults (model, at, message) VALUES (?, ?, ?)", model, tx.now, message)
 
 
 def over_time(tx: Transaction, seconds: int, since: int, model: str | None = None) -> dict[int, Traffic]:

@@ -73,7 +73,7 @@ def add_to(
         some = in_order[first : first + ROWS_AT_ONCE]
         sql = f"""INSERT INTO {table} ({", ".join((*key, *sums))}) VALUES {", ".join([slots] * len(some))}
             ON CONFLICT ({", ".join(key)}) DO UPDATE SET {added}"""
-        tx.change(sql, *chain.from_iterable(some))
+        tx.write(sql, *chain.from_iterable(some))
 
 
 def add(tx: Transaction, batch: Mapping[tuple[str, str], Totals]) -> None:
@@ -86,7 +86,7 @@ def add(tx: Transaction, batch: Mapping[tuple[str, str], Totals]) -> None:
 def is_new_batch(tx: Transaction, writer: str, number: int) -> bool:
     """A batch whose commit got no answer is sent again, and must count once."""
     if number == 1:
-        tx.change("DELETE FROM usage_writers WHERE at < ?", tx.now - FORGET_WRITERS_AFTER_SECONDS)
+        tx.write("DELETE FROM usage_writers WHERE at < ?", tx.now - FORGET_WRITERS_AFTER_SECONDS)
     sql = """INSERT INTO usage_writers (id, batch, at) VALUES (?, ?, ?) ON CONFLICT (id)
         DO UPDATE SET batch = excluded.batch, at = excluded.at WHERE usage_writers.batch < excluded.batch"""
     return tx.change(sql, writer, number, tx.now) > 0

@@ -202,7 +202,7 @@ async def test_usage_since_any_hour_counts_each_later_call_once(store):
 
     def call_each_hour(tx):
         for hour in hours:
-            then = SimpleNamespace(now=hour * 3600 + 1.0, change=tx.change)
+            then = SimpleNamespace(now=hour * 3600 + 1.0, write=tx.write)
             usage.add(then, {("ada", "m"): usage.Totals(calls=1)})
 
     def calls_since_each(tx):

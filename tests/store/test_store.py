@@ -36,6 +36,10 @@ async def test_a_store_in_format_8_keeps_its_keys_spend_and_usage(open_store, tm
     assert (used.calls, used.hits, used.cost, used.saved_by_cache) == (1, 1, 0.3, 0.3)
 
 
+def test_a_tilde_is_the_home_folder_wherever_the_process_runs():
+    assert Store("sqlite:///~/state.db").file == Path.home() / "state.db"
+
+
 async def test_a_file_that_is_not_a_store_is_named(open_store, tmp_path):
     (tmp_path / "state.db").write_text("not a database, just some notes")
     with pytest.raises(StoreError, match=r"state\.db failed: file is not a database"):
@@ -49,6 +53,7 @@ async def test_a_file_that_is_not_a_store_is_named(open_store, tmp_path):
         ("postgresql+psycopg://user:hunter2@HOST/db", "postgresql://HOST/DATABASE"),
         ("user=me password=hunter2", "URL cannot be read"),
         ("sqlite://hunter2.db", "URL cannot be read.*sqlite:///relative.db"),
+        ("sqlite:///:memory:", "Write memory:"),
         ("postgresql://user:hunter2%zz@HOST/db", "as %25"),
         ("postgresql://user:a@hunter2@HOST/db", "as %40"),
         ("postgresql://user:a/hunter2@HOST/db", "as %2F"),
