@@ -1,10 +1,10 @@
 """Request bodies, within their bounds of size and nesting."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope
 
 from cameleer_llm.engine.errors import RouteError
@@ -27,11 +27,17 @@ async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
     raise HTTPException(413, f"The body is larger than the limit of {limit:,} bytes.")
 
 
-async def parse_object(payload: bytes, kind: type[T]) -> T:
-    """No body counts as an empty object."""
+async def parsed(body: object) -> Any:
     try:
-        return msgspec.convert(await crunch(from_json, payload or b"{}"), kind)
+        return await crunch(from_json, body)
     except RouteError as error:
         raise HTTPException(400, str(error)) from None
+
+
+async def read_object(request: Request, kind: type[T], limit: int) -> T:
+    """No body counts as an empty object."""
+    payload = await read_body(request.scope, request.receive, limit)
+    try:
+        return msgspec.convert(await parsed(payload or b"{}"), kind)
     except msgspec.ValidationError as error:
         raise HTTPException(400, f"The body does not fit: {error}.") from None

@@ -20,7 +20,7 @@ from cameleer_llm.agent.outcomes import ToolOutput
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.server.access import require_admin
-from cameleer_llm.server.bodies import parse_object, read_body
+from cameleer_llm.server.bodies import read_object
 from cameleer_llm.server.paging import page_of, place_in
 from cameleer_llm.server.replies import json_reply
 from cameleer_llm.store import Store, Transaction, calls, runs
@@ -87,14 +87,12 @@ def ledger_routes(engine: Engine) -> list[Route]:
 
     async def deny(request: Request) -> Response:
         by = require_admin(request).name
-        reason = (
-            await parse_object(await read_body(request.scope, request.receive, max_body), Denial)
-        ).reason
+        reason = (await read_object(request, Denial, max_body)).reason
         return json_reply(call_report(await store.run(calls.deny, request.path_params["id"], by, reason)))
 
     async def resolve(request: Request) -> Response:
         by = require_admin(request).name
-        said = await parse_object(await read_body(request.scope, request.receive, max_body), Resolution)
+        said = await read_object(request, Resolution, max_body)
         if said.retry == (said.result is not msgspec.UNSET):
             raise HTTPException(400, 'Send {"result": ...} if it happened, or {"retry": true} if it did not.')
         output = None if said.retry else ToolOutput.of(said.result).dump()

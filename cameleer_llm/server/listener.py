@@ -17,9 +17,8 @@ from cameleer_llm.server.app import create_app
 from cameleer_llm.server.connections import Connection
 from cameleer_llm.server.keyring import has_keys
 
-KEEP_IDLE_CONNECTION_SECONDS = (
-    75  # Longer than clients and load balancers keep one, so that they close it first.
-)
+KEEP_IDLE_CONNECTION_SECONDS = 75
+"""Longer than clients and load balancers keep one, so that they close it first."""
 
 
 class _Server(uvicorn.Server):

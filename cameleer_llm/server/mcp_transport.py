@@ -13,14 +13,13 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared.exceptions import NoBackChannelError
 from mcp.shared.transport_context import TransportContext
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from cameleer_llm.core.messages import Json
-from cameleer_llm.engine.errors import RouteError
-from cameleer_llm.engine.values import crunch, from_json
-from cameleer_llm.server.bodies import read_body
+from cameleer_llm.server.bodies import parsed, read_body
 from cameleer_llm.server.replies import json_reply
 
 current_request: ContextVar[Request] = ContextVar("current_request")
@@ -61,9 +60,9 @@ class Transport:
     async def _short_cut(self, request: Request, body: bytes) -> Response | None:
         """None for anything but a well-formed call, so the library has the word on what is wrong with it."""
         try:
-            message = await crunch(from_json, body)
-        except RouteError as error:  # The library's parser lets through NaN, and deeper nesting.
-            unread = {"code": types.PARSE_ERROR, "message": str(error)}
+            message = await parsed(body)
+        except HTTPException as error:  # The library's parser lets through NaN, and deeper nesting.
+            unread = {"code": types.PARSE_ERROR, "message": error.detail}
             return json_reply({"jsonrpc": "2.0", "id": None, "error": unread}, 400)
         headers, (accepts_json, _) = request.headers, check_accept_headers(request)
         runner = self._runners.get(headers.get("mcp-protocol-version", types.DEFAULT_NEGOTIATED_VERSION))

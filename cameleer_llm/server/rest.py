@@ -5,16 +5,18 @@ import math
 import re
 import socket
 from collections import defaultdict
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache
 from http import HTTPStatus
 from urllib.parse import parse_qsl
 
+from starlette.datastructures import URL
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from cameleer_llm.components import wire
 from cameleer_llm.components.rest import PATH_PARAMETER, HttpRoute
@@ -25,9 +27,10 @@ from cameleer_llm.engine.errors import RouteError
 from cameleer_llm.engine.exchange import TextStream
 from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import ServerSettings
-from cameleer_llm.engine.values import crunch, from_json, name_matcher, to_int, to_json
-from cameleer_llm.server.bodies import read_body
+from cameleer_llm.engine.values import crunch, name_matcher, to_int, to_json
+from cameleer_llm.server.bodies import parsed, read_body
 from cameleer_llm.server.hangups import HangUps
+from cameleer_llm.server.replies import json_reply
 from cameleer_llm.store import StoreError
 
 MAX_PARAMETERS = 1000
@@ -85,23 +88,16 @@ class Handler:
         async def process(exchange: Exchange) -> None:
             nonlocal reply_began
             await self._served.route.process(exchange)
-            encode = partial(wire.encoded, exchange=exchange, default_type=self._options.produces)
-            streams = isinstance(exchange.body, TextStream) and self._options.binding_mode != "json"
-            if stream := aiter(exchange.body) if streams else None:
-                payload = encode(await anext(stream, ""))  # A failure up to here can still have a status.
-                status, headers = self._head(exchange, None)
-            else:
-                payload = encode(self._bound(await exchange.read_body()))
-                status, headers = self._head(exchange, payload)
+            head, payload, stream = await self._reply(exchange)
             reply_began = True
-            await send({"type": "http.response.start", "status": status, "headers": headers})
+            await send(head)
             if stream:
                 await send({"type": "http.response.body", "body": payload, "more_body": True})
                 async for chunk in stream:
-                    await send({"type": "http.response.body", "body": encode(chunk), "more_body": True})
-                payload = b""
+                    payload = wire.encoded(chunk, exchange, self._options.produces)
+                    await send({"type": "http.response.body", "body": payload, "more_body": True})
             exchange.unit.has_effects = True  # The last byte looks like a hang-up to the watcher.
-            await send({"type": "http.response.body", "body": b"" if status in _NO_BODY else payload})
+            await send({"type": "http.response.body", "body": b"" if stream else payload})
 
         work = self._engine.spawn(self._engine.attempt(process, exchange))
         self._hang_ups.watch(work, request.receive, unless=lambda: exchange.unit.has_effects)
@@ -119,34 +115,41 @@ class Handler:
         exchange.expects_reply, exchange.received_body = True, payload
         exchange.unit.caller = request.user.name
         exchange.unit.request_key = request.headers.get("idempotency-key")
-        query = request.scope["query_string"].decode("latin-1")
-        parameters = _parameters(query) if query else []
-        if "urlencoded" in media_type and _FORM.fullmatch(payload):
-            parameters += await crunch(_parameters, payload.decode())
-        path_values = (request.path_params[f"p{number}"] for number in range(len(self._path_names)))
-        exchange.headers.receive(zip(self._path_names, path_values, strict=True), "path")
-        # Before the real headers, which then replace them.
-        exchange.receive(wire.incoming(p for p in parameters if not _HEADERS_ONLY.fullmatch(p[0])).items())
-        exchange.receive(wire.incoming(request.headers.items()).items())
-        path = request.scope["raw_path"].decode("latin-1")  # Decoded, /a%2Fb would be another path.
-        exchange.receive([
-            ("CamelHttpMethod", request.method),
-            ("CamelHttpPath", path),
-            ("CamelHttpUri", path + (query and f"?{query}")),
-            ("CamelHttpUrl", str(request.url).partition("?")[0]),
-            *[(name, query) for name in ("CamelHttpQuery", "CamelHttpRawQuery") if query],
-        ])  # fmt: skip
-        exchange.receive(
-            (name, v) for name, v in self._options.default.items() if name not in exchange.headers
-        )
+        is_form = "urlencoded" in media_type and _FORM.fullmatch(payload)
+        self._fill_headers(exchange, request, await crunch(_parameters, payload.decode()) if is_form else [])
         self._validate(exchange, media_type)
         binding = self._options.binding_mode
         if binding == "json" or (binding == "auto" and "json" in media_type):
-            try:
-                exchange.body = await crunch(from_json, exchange.body)
-            except RouteError as error:
-                raise HTTPException(400, str(error)) from None
+            exchange.body = await parsed(exchange.body)
         return exchange
+
+    def _fill_headers(self, exchange: Exchange, request: Request, form: list[tuple[str, str]]) -> None:
+        """Each source replaces those before it, but none replaces a path parameter."""
+        scope, receive = request.scope, exchange.headers.receive
+        path = scope["raw_path"].decode("latin-1")  # Decoded, /a%2Fb would be another path.
+        query = scope["query_string"].decode("latin-1")
+        receive(self._options.default.items())
+        if self._path_names:
+            receive(((name, request.path_params[f"p{n}"]) for n, name in enumerate(self._path_names)), "path")
+        if query or form:
+            receive(
+                wire.incoming(
+                    p for p in _parameters(query) + form if not _HEADERS_ONLY.fullmatch(p[0])
+                ).items()
+            )
+        receive(wire.incoming(request.headers.items()).items())
+        camels = {
+            "CamelHttpMethod": request.method,
+            "CamelHttpPath": path,
+            "CamelHttpUri": path,
+            "CamelHttpUrl": _origin(
+                scope["scheme"], request.headers.get("host", ""), *scope.get("server") or ()
+            )
+            + path,
+        }
+        if query:
+            camels.update(CamelHttpUri=f"{path}?{query}", CamelHttpQuery=query, CamelHttpRawQuery=query)
+        receive(camels.items())
 
     def _validate(self, exchange: Exchange, media_type: str) -> None:
         options = self._options
@@ -156,35 +159,51 @@ class Handler:
             if (exchange.body if name == "body" else exchange.headers.get(name)) is None:
                 raise HTTPException(400, f"The request is missing: {name}.")
 
-    def _bound(self, body: object) -> object:
-        if self._options.binding_mode == "json" and isinstance(body, str) and not wire.is_json(body.encode()):
-            return to_json(body).decode()
-        return body
-
-    def _head(self, exchange: Exchange, payload: bytes | None) -> tuple[int, list[tuple[bytes, bytes]]]:
-        """The status and the headers. A streamed reply has no payload yet."""
-
-        def wanted(name: str) -> bool:
-            is_usual = _FOR_THE_CALLER.fullmatch(name) and not wire.CREDENTIAL.fullmatch(name)
-            return self._is_asked_for(name) or bool(is_usual and exchange.is_own(name))
-
-        status, headers = _status(exchange, is_empty=payload == b""), wire.outgoing(exchange, wanted)
-        if status not in _NO_BODY:
-            bound = "application/json" if self._options.binding_mode == "json" else None
+    async def _reply(self, exchange: Exchange) -> tuple[Message, bytes, AsyncIterator[str] | None]:
+        """The head, and the body. Of a stream, that is the first chunk, since a failure until then has a status."""
+        is_bound, produces = self._options.binding_mode == "json", self._options.produces
+        stream = None
+        if isinstance(exchange.body, TextStream) and not is_bound and _status(exchange) not in _NO_BODY:
+            body = await anext(stream := aiter(exchange.body), "")
+        else:
+            body = await exchange.read_body()
+        if is_bound and isinstance(body, str) and not wire.is_json(body.encode()):
+            body = to_json(body).decode()
+        payload = wire.encoded(body, exchange, produces)
+        status, headers = _status(exchange, is_empty=not (stream or payload)), self._own_headers(exchange)
+        if status in _NO_BODY:
+            payload = b""
+        else:
+            default = produces or ("application/json" if is_bound else None)
             headers.append(
-                ("content-type", wire.content_type(exchange, payload, self._options.produces or bound))
+                ("content-type", wire.content_type(exchange, None if stream else payload, default))
             )
-            headers += [] if payload is None else [("content-length", str(len(payload)))]
-        return status, [(name.lower().encode(), value.encode()) for name, value in headers]
+            headers += [] if stream else [("content-length", str(len(payload)))]
+        lines = [(name.lower().encode(), value.encode()) for name, value in headers]
+        return {"type": "http.response.start", "status": status, "headers": lines}, payload, stream
+
+    def _own_headers(self, exchange: Exchange) -> list[tuple[str, str]]:
+        def is_wanted(name: str) -> bool:
+            is_usual = exchange.is_own(name) and _FOR_THE_CALLER.fullmatch(name)
+            return bool(is_usual and not wire.CREDENTIAL.fullmatch(name)) or self._is_asked_for(name)
+
+        return wire.outgoing(exchange, is_wanted)
 
 
-def _status(exchange: Exchange, *, is_empty: bool) -> int:
+def _status(exchange: Exchange, *, is_empty: bool = False) -> int:
     status = to_int(exchange.headers.get("CamelHttpResponseCode") or (204 if is_empty else 200))
     if not 200 <= status <= 599:
         raise RouteError("IllegalArgumentException", f"CamelHttpResponseCode cannot be {status}.")
     # A back end's "no content" must not swallow the body that the route has set since.
     is_stale = status in _NO_BODY and not is_empty and not exchange.is_own("CamelHttpResponseCode")
     return 200 if is_stale else status
+
+
+@lru_cache(16)
+def _origin(scheme: str, host: str, *server: object) -> str:
+    """Starlette checks the Host header, and falls back on the server's address."""
+    headers = [(b"host", host.encode("latin-1"))]
+    return str(URL(scope={"scheme": scheme, "server": server or None, "headers": headers, "path": ""}))
 
 
 def _parameters(query: str) -> list[tuple[str, str]]:
@@ -213,4 +232,4 @@ def _failure_reply(failure: Exception, exchange: Exchange) -> Response:
             status = 502
         case StoreError():
             status = 503
-    return JSONResponse({"error": HTTPStatus(status).phrase, "exchangeId": exchange.id}, status, headers)
+    return json_reply({"error": HTTPStatus(status).phrase, "exchangeId": exchange.id}, status, headers)

@@ -30,6 +30,7 @@ async def supervised(engine: Engine, assignment: Assignment) -> AsyncIterator[Ca
     end.set_inheritable(False)
     channel, metrics = await Channel.over(end), engine.shared(Metrics)
     scrapes: deque[asyncio.Future[Figures | None]] = deque()
+    has_started = asyncio.Event()
 
     async def listen() -> None:
         async for note in channel.notes():
@@ -55,7 +56,6 @@ async def supervised(engine: Engine, assignment: Assignment) -> AsyncIterator[Ca
         has_started.set()
         channel.send(Note("ready"))
 
-    has_started = asyncio.Event()
     listener = asyncio.create_task(listen())
     metrics.ask_for_sum = ask_for_sum
     engine.report_message = lambda: channel.send(Note("delivered"))

@@ -47,7 +47,7 @@ async def test_the_page_is_public_and_looking_makes_no_store(shop, sim):
     assert not Path(".cameleer").exists()
 
 
-async def test_a_link_holds_only_here_only_for_the_console_and_not_for_long(shop, sim, monkeypatch):
+async def test_a_link_holds_only_here_only_for_the_console_once_and_not_for_long(shop, sim, monkeypatch):
     async with serving(shop, sim):
         team, admin = await new_key("team"), await signed_in(shop)
         assert await shop.status_of(f"{PAGES}/keys", team) == 403
@@ -63,23 +63,24 @@ async def test_a_link_holds_only_here_only_for_the_console_and_not_for_long(shop
         for token in (link, f"{int(ends_at) + 1}.{signature}", "", "é.é"):
             assert await shop.status_of(f"{PAGES}/keys", bearing(token)) == 401
         assert (await shop.post("/console/api/pass", None, admin)).status == 401
-        with monkeypatch.context() as patch:
-            patch.setitem(sign_in.LIFETIME_SECONDS, "pass", 0)
-            assert await shop.status_of(f"{PAGES}/keys", await signed_in(shop)) == 401
+        assert "has been used" in (await shop.post("/console/api/pass", None, bearing(link))).body["error"]
+    monkeypatch.setitem(sign_in.LIFETIME_SECONDS, "pass", 0)
     async with serving(shop, sim):
-        assert await shop.status_of(f"{PAGES}/keys", admin) == 401
+        for ended in (admin, await signed_in(shop)):
+            assert await shop.status_of(f"{PAGES}/keys", ended) == 401
 
 
-async def test_every_worker_takes_the_link_and_a_server_with_keys_keeps_it_out_of_its_log():
+async def test_workers_share_the_link_and_a_server_with_keys_keeps_it_out_of_its_log():
     write_routes()
     async with started("--workers", "2", "--port", "0") as server:
         [link] = re.findall(r"Console: http://127.0.0.1:\d+/console#link=(\S+)", server.log)
         first, second = [await server.client_of(pid) for pid in server.pids]
         token = (await (await first.post("/console/api/pass", headers=bearing(link))).json())["pass"]
         assert (await second.get(f"{PAGES}/overview", headers=bearing(token))).status == 200
+        assert (await second.post("/console/api/pass", headers=bearing(link))).status == 401
         await new_key("team")
         assert (await second.get(f"{PAGES}/overview", headers=bearing(token))).status == 401
-        assert (await first.post("/console/api/pass", headers=bearing(link))).status == 401
+        assert "void" in await (await first.post("/console/api/pass", headers=bearing(link))).text()
     async with started("--port", "0") as server:
         assert f"Console: {server.url}/console\n" in server.log
 

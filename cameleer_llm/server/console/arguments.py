@@ -48,7 +48,5 @@ def _shown(value: Any) -> Json:
         return {"kind": "text", "text": value}
     if isinstance(value, bool) or not isinstance(value, int | Decimal):
         return {"kind": "json", "text": to_json(value).decode()}
-    return {
-        "kind": "number",
-        "text": f"{Decimal(value):f}",
-    }  # Written out, since 1e21 is easily read as small.
+    # Written out, since 1e21 is easily read as small.
+    return {"kind": "number", "text": f"{Decimal(value):f}"}

@@ -1,4 +1,4 @@
-"""Signing in without a key: a link that is printed at start, and the pass that the page trades it for.
+"""Signing in without a key: a link that is printed at start, and the pass that the page trades it for, once.
 
 Both are signed with the secret that a server's workers share, so a restart revokes them. Neither is a cookie, which
 a browser would also send to this machine's other ports, and with other sites' requests.
@@ -18,6 +18,7 @@ from cameleer_llm.server.access import foreign_trait, is_loopback, require_admin
 from cameleer_llm.server.keyring import Caller, has_keys
 from cameleer_llm.server.ledger import Reader
 from cameleer_llm.server.replies import json_reply
+from cameleer_llm.store import Store, keys
 from cameleer_llm.store.access_keys import Grants, issued
 
 Kind = Literal["link", "pass"]
@@ -31,6 +32,9 @@ class SignIn:
     def __init__(self, engine: Engine) -> None:
         self._secret = engine.workers.secret.encode()
         self._engine = engine
+        # A lone worker has no one to tell, and so need not make a store.
+        self._used_links = engine.store if engine.workers.count > 1 else Store("memory:")
+        engine.on_stop(self._used_links.close)
 
     async def address(self, base_url: str, *, on_a_terminal: bool) -> str:
         """What to print. No log that is kept opens a server that has keys to guard."""
@@ -41,7 +45,11 @@ class SignIn:
         return f"{base_url}/console#link={self._issue('link', is_logged=not on_a_terminal)}"
 
     async def trade_link(self, request: Request) -> Response:
-        return json_reply({"pass": self._issue("pass", await self._check("link", request))})
+        was_logged = await self._check("link", request)
+        used = keys.Key("console link", self._engine.workers.server_id)
+        if not await self._used_links.run_unsynced(keys.claim, used, LIFETIME_SECONDS["link"]):
+            raise HTTPException(401, "The link has been used. Use an admin key, or restart the server.")
+        return json_reply({"pass": self._issue("pass", was_logged)})
 
     async def admin_of(self, request: Request) -> Caller:
         if request.user.name or "authorization" not in request.headers:
