@@ -59,6 +59,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", help="sections, rows or patterns: gateway, calls/small, '*/large'")
     parser.add_argument("--rounds", type=int, default=3, help="samples of each figure (default: 3)")
     parser.add_argument("--without", action="append", default=[], metavar="SUBJECT", help="leave one out")
+    parser.add_argument("--only", action="append", default=[], metavar="SUBJECT", help="leave all others out")
     parser.add_argument("--list", action="store_true", help="name the rows, and run none")
     parser.add_argument("--publish", action="store_true", help="write the latest results into the docs")
     arguments = parser.parse_args()
@@ -86,10 +87,17 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped too.
     os.sched_setaffinity(0, [LOAD_CORE])
     resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+
+    def is_wanted(subject: str) -> bool:
+        def is_among(words: list[str]) -> bool:
+            return any(word.lower() in subject.lower() for word in words)
+
+        return (not arguments.only or is_among(arguments.only)) and not is_among(arguments.without)
+
     results, setting = {}, where_and_when() | {"rounds": str(arguments.rounds)}
     for name, row in chosen.items():
         began = time.monotonic()
-        result = row.run(arguments.rounds, arguments.without)
+        result = row.run(arguments.rounds, is_wanted)
         circumstances = {"seconds": round(time.monotonic() - began, 1), "load": round(os.getloadavg()[0], 2)}
         saved[name] = results[name] = result | circumstances | setting
         LATEST.write_text(json.dumps({name: saved[name] for name in rows if name in saved}))

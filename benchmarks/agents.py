@@ -6,19 +6,33 @@ from benchmarks.inputs import ANSWER
 PROMPT = "Please look up order EU-4411 and tell me where it is."
 
 
+class Shop:
+    """The back end. The mock answers even if a tool has failed, so the calls that arrive here are counted."""
+
+    lookups = 0
+    result = "Order EU-4411 is on its way."
+
+
 async def get_order(order_id: str) -> str:
     """Looks up an order."""
-    return f"Order {order_id} is on its way."
+    Shop.lookups += order_id == "EU-4411"
+    return Shop.result
+
+
+async def run_checked(agent: Client, tool_calls: int, number: int) -> None:
+    expected = Shop.lookups + tool_calls
+    assert await agent.run(number) == ANSWER
+    assert Shop.lookups == expected, "The tool did not run once for each call."
 
 
 class OurAgent(Client):
     read_only = True
 
-    def __init__(self, url, store="sqlite:///state.db", lookup=get_order):
+    def __init__(self, url, store="sqlite:///state.db"):
         from cameleer_llm import Agent, tool
 
-        self.model, self.tools = Ours(url).model, [tool(lookup, name="get_order", read_only=self.read_only)]
-        self.agent = Agent(self.model, tools=self.tools, max_turns=1000, store=store)
+        tools = [tool(get_order, read_only=self.read_only)]
+        self.agent = Agent(Ours(url).model, tools=tools, max_turns=1000, store=store)
 
     async def run(self, number):
         return (await self.agent.run(f"{number} {PROMPT}")).text
@@ -32,16 +46,21 @@ class BareLoop(Floor):
     """The floor: the same turns with no framework."""
 
     async def run(self, number):
-        parameters = {"type": "object", "properties": {"order_id": {"type": "string"}}}
-        tools = [{"type": "function", "function": {"name": "get_order", "parameters": parameters}}]
+        parameters = {
+            "type": "object",
+            "properties": {"order_id": {"type": "string"}},
+            "required": ["order_id"],
+        }
+        function = {"name": "get_order", "description": get_order.__doc__, "parameters": parameters}
+        tools = [{"type": "function", "function": function}]
         history = [{"role": "user", "content": f"{number} {PROMPT}"}]
         while True:
             async with self.post(messages=history, tools=tools) as response:
-                message = self.json.decode(await response.read())["choices"][0]["message"]
+                message = self.floors.decode(await response.read())["choices"][0]["message"]
             if "tool_calls" not in message:
                 return message["content"]
             [call] = message["tool_calls"]
-            result = await self.call_tool(self.json.decode(call["function"]["arguments"]))
+            result = await self.call_tool(self.floors.decode(call["function"]["arguments"]))
             history += [message, {"role": "tool", "tool_call_id": call["id"], "content": result}]
 
     async def call_tool(self, arguments):
@@ -58,20 +77,20 @@ class TwoSyncs(Client):
 
     async def run(self, number):
         self.commit("claim")
-        self.commit("result")
+        self.commit(await get_order("EU-4411"))
         return ANSWER
 
 
 class SyncedLoop(BareLoop):
-    def __init__(self, url, store="sqlite", lookup=get_order):
+    def __init__(self, url, store="sqlite"):
         from benchmarks.floors import synced_writer
 
         super().__init__(url)
-        self.commit, self.lookup = synced_writer(store), lookup
+        self.commit = synced_writer(store)
 
     async def call_tool(self, arguments):
         self.commit(str(arguments))
-        result = await self.lookup(**arguments)
+        result = await get_order(**arguments)
         self.commit(result)
         return result
 

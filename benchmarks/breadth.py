@@ -12,12 +12,16 @@ from benchmarks import inputs, load
 from benchmarks.gateways import endpoint
 from benchmarks.inputs import SENTENCE, conversation
 from benchmarks.rows import FLOOR_LIMIT, Row, Stack, Target, linear
+from benchmarks.worker import Worker, microseconds
 from cameleer_llm import Image, Message, Model
 from cameleer_llm.testing import Answer, Simulator
 
 APIS = ["openai-chat", "openai-responses", "anthropic", "gemini", "bedrock", "ollama"]
 SECONDS = 0.04
 """A sample lasts this long, or for one call."""
+STEADY_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+"""Has glibc keep the memory that is freed. By default, whether a large buffer is paged in afresh for each call
+depends on all that the process did before, and so the same call can cost twice as much."""
 NON_LATIN = "Пожалуйста, кратко изложите отчёт. 请为董事会总结这份报告。 يرجى تلخيص التقرير 🐪 "
 AT_X, AT_10X = "ms at x", "ms at 10x"
 OVER_FLOOR = ["÷ floor at x", "÷ floor at 10x"]
@@ -103,6 +107,17 @@ def recording(api: str, name: str, size: int) -> Recording:
         complete_sync(model, case, case.request(load.NUMBER, size))
         simulator.script(case.answer(size))
         return Recording.of_last_request(simulator)
+
+
+def steady_worker(stack: Stack) -> Worker:
+    return Worker(stack, variables=STEADY_HEAP)
+
+
+async def samples(call: Callable, make: Callable = int, seconds: float = SECONDS, **timing):
+    """A worker's job. The first sample warms it up, and is dropped."""
+    await microseconds(call, make, seconds)
+    while True:
+        yield {"µs": await microseconds(call, make, seconds, **timing)}
 
 
 def beside_floor(

@@ -16,12 +16,12 @@ class Client:
 
 
 class Ours(Client):
-    uri = "llm:chat-completion?provider=openai"
+    uri, name = "llm:chat-completion?provider=openai", "gpt-4.1"
 
-    def __init__(self, url, model="gpt-4.1", **options):
+    def __init__(self, url, **options):
         from cameleer_llm import Model
 
-        self.model = Model(self.uri, model=model, base_url=f"{url}/v1", api_key="key", **options)
+        self.model = Model(self.uri, model=self.name, base_url=f"{url}/v1", api_key="key", **options)
 
     async def call(self, messages, tools):
         return (await self.model.complete(messages, tools=tools)).text
@@ -32,7 +32,7 @@ class Ours(Client):
 
 
 class OursAnthropic(Ours):
-    uri = "anthropic:messages"
+    uri, name = "anthropic:messages", "claude-opus-5"
 
 
 class OursCached(Ours):
@@ -43,30 +43,26 @@ class OursCached(Ours):
 class Floor(Client):
     """aiohttp and msgspec, with no features at all."""
 
-    def __init__(self, url, model="gpt-4.1"):
-        import aiohttp
-        import msgspec
+    def __init__(self, url):
+        from benchmarks import floors
 
-        self.session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
-        self.url, self.name, self.json = f"{url}/v1/chat/completions", model, msgspec.json
+        self.floors, self.session, self.url = floors, floors.session(), f"{url}/v1/chat/completions"
 
     def post(self, **body):
-        headers = {"Authorization": "Bearer key", "Content-Type": "application/json"}
-        return self.session.post(
-            self.url, data=self.json.encode({"model": self.name, **body}), headers=headers
-        )
+        return self.session.post(self.url, data=self.floors.encode({"model": "gpt-4.1", **body}))
 
     async def call(self, messages, tools):
         async with self.post(messages=messages, tools=tools) as response:
-            return self.json.decode(await response.read())["choices"][0]["message"]["content"]
+            return self.floors.decode(await response.read())["choices"][0]["message"]["content"]
 
     async def stream(self, messages):
-        pieces = []
         async with self.post(messages=messages, stream=True) as response:
-            async for line in response.content:
-                if line.startswith(b"data: {") and (choices := self.json.decode(line[6:])["choices"]):
-                    pieces.append(choices[0]["delta"].get("content", ""))
-        return pieces
+            return [
+                choice["delta"].get("content", "")
+                async for _, texts in self.floors.batches(response)
+                for text in texts
+                for choice in self.floors.decode(text)["choices"]
+            ]
 
 
 def openai_client(url):
@@ -78,8 +74,8 @@ def openai_client(url):
 class OpenAI(Client):
     peers = "libraries"
 
-    def __init__(self, url, model="gpt-4.1"):
-        self.create, self.name = openai_client(url).chat.completions.create, model
+    def __init__(self, url):
+        self.create, self.name = openai_client(url).chat.completions.create, "gpt-4.1"
 
     async def call(self, messages, tools):
         reply = await self.create(model=self.name, messages=messages, **({"tools": tools} if tools else {}))
@@ -153,13 +149,13 @@ class Anthropic(Client):
     peers = "libraries"
     native_tools = staticmethod(anthropic_tools)
 
-    def __init__(self, url, model="claude-opus-5"):
+    def __init__(self, url):
         import anthropic
 
         client = anthropic.AsyncAnthropic(
             base_url=url, api_key="key", http_client=anthropic.DefaultAioHttpClient()
         )
-        self.create, self.name = client.messages.create, model
+        self.create, self.name = client.messages.create, "claude-opus-5"
 
     async def call(self, messages, tools):
         reply = await self.create(

@@ -1,6 +1,5 @@
-"""The least that reading a reply takes, in any provider's format: finding each JSON value and decoding it."""
+"""What the floors share: a bare session, finding and decoding each JSON value of a reply, and a synced commit."""
 
-import sqlite3
 import struct
 from collections.abc import AsyncIterator, Callable
 
@@ -11,33 +10,58 @@ decode, encode = msgspec.json.decode, msgspec.json.encode
 
 
 def session() -> aiohttp.ClientSession:
-    headers = {"Authorization": "Bearer key", "Content-Type": "application/json"}
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers)
+    """Without the cookies and the timer that aiohttp has by default."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=None),
+        headers={"Authorization": "Bearer key", "Content-Type": "application/json"},
+    )
+
+
+def _lines(data: bytes) -> tuple[list, bytes]:
+    """Of server-sent events, or of a value on each line: the JSON texts, and the bytes that are left over."""
+    *lines, rest = data.split(b"\n")
+    return [text for line in lines if (text := line.removeprefix(b"data: "))[:1] == b"{"], rest
+
+
+def _frames(data: bytes) -> tuple[list, bytes]:
+    """Likewise, of Amazon's binary frames."""
+    texts, used = [], 0
+    while len(data) - used >= 8:
+        length, headers = struct.unpack_from(">II", data, used)
+        if used + length > len(data):
+            break
+        texts.append(data[used + 12 + headers : used + length - 4])
+        used += length
+    return texts, data[used:]
 
 
 async def batches(response: aiohttp.ClientResponse) -> AsyncIterator[tuple[bytes, list]]:
-    """Each network read, and the JSON texts that it completes."""
+    """Each network read of a reply in any provider's format, and the JSON texts that it completes."""
     if response.content_type == "application/json":
         data = await response.read()
         yield data, [data]
         return
-    rest = bytearray()
+    split, rest, found = _frames if "amazon" in response.content_type else _lines, b"", 0
     async for data in response.content.iter_any():
-        rest += data
-        texts, used = [], 0
-        if "amazon" in response.content_type:
-            while len(rest) - used >= 8:
-                length, headers = struct.unpack_from(">II", rest, used)
-                if used + length > len(rest):
-                    break
-                texts.append(rest[used + 12 + headers : used + length - 4])
-                used += length
-        elif b"\n" in data:
-            used = rest.rfind(b"\n") + 1
-            lines = (line.removeprefix(b"data: ") for line in bytes(rest[:used]).split(b"\n"))
-            texts = [line for line in lines if line[:1] == b"{"]
-        del rest[:used]
+        texts, rest = split(rest + data)
+        found += len(texts)
         yield data, texts
+    assert found and not rest, "The floor did not read the whole stream."
+
+
+async def decoding(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """Each network read, once its values have been decoded and dropped."""
+    async for data, texts in batches(response):
+        for text in texts:
+            decode(text)
+        yield data
+
+
+async def read_all(response: aiohttp.ClientResponse) -> None:
+    async for _ in decoding(response):
+        pass
 
 
 def synced_writer(url: str) -> Callable[[str], object]:
@@ -47,10 +71,10 @@ def synced_writer(url: str) -> Callable[[str], object]:
 
         database, mark = psycopg.connect(url, autocommit=True), "%s"
     else:
-        database, mark = (
-            sqlite3.connect(":memory:" if url == "memory:" else "floor.db", isolation_level=None),
-            "?",
-        )
+        import sqlite3
+
+        path = ":memory:" if url == "memory:" else "floor.db"
+        database, mark = sqlite3.connect(path, isolation_level=None), "?"
         database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
     database.execute("CREATE TABLE IF NOT EXISTS floor (text TEXT)")
     return lambda text: database.execute(f"INSERT INTO floor VALUES ({mark})", [text])

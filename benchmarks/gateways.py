@@ -32,20 +32,15 @@ def endpoint(api: str, url: str, **options: object) -> str:
     return endpoint_uri(api, url, {"model": MODEL, "apiKey": "key"} | vendor | options)
 
 
-def check_whole(reply: bytes) -> None:
-    """For the floor, which changes nothing."""
-    assert b"}" in reply[-100:], reply[-300:]
-
-
 class Gateway:
     key, model = "sk-benchmarks-0123456789", MODEL
     format, path = "chat", "/v1/chat/completions"
     warm_seconds = 0.3
-    """Of full load, before it is timed."""
+    """Of load, before it is timed."""
 
     def __init__(self, stack: ExitStack, upstream: str, variables: dict | None = None, **options) -> None:
         self.port, self.folder = free_port(), scratch(stack)
-        self.variables, self.headers, self.warmed = dict(variables or {}), {}, set()
+        self.variables, self.headers, self.is_warm = dict(variables or {}), {}, False
         command = self.command(upstream, **options)
         self.started = time.perf_counter()
         self.process = Process(stack, command, self.folder, variables=self.variables)
@@ -66,11 +61,12 @@ class Gateway:
         """That what should have handled these calls did."""
 
     def microseconds(self, path: str, body: dict, check: Callable[[bytes], None], seconds: float) -> float:
-        """The server's CPU time for a request, one at a time. The first at a path is not timed."""
+        """The server's CPU time for a request, one at a time."""
         request, replies = load.requests(path, self.key, body), []
-        if path not in self.warmed:
-            self.warmed.add(path)
-            uvloop.run(load.saturate(self.port, request, check, 1, 0))
+        # One untimed request finds room for the large buffers. A stream has none, and takes long.
+        if not (self.is_warm and body.get("stream")):
+            uvloop.run(load.saturate(self.port, request, check, 1, 0 if self.is_warm else self.warm_seconds))
+            self.is_warm = True
         began = self.process.cpu_seconds()
         uvloop.run(load.saturate(self.port, request, replies.append, 1, seconds))
         spent = self.process.cpu_seconds() - began

@@ -87,13 +87,13 @@ class Row:
     max_rounds: int = 100
     """One is enough for a row that counts and does not time."""
 
-    def run(self, rounds: int, without: Sequence[str] = ()) -> dict:
+    def run(self, rounds: int, is_wanted: Callable[[str], bool] = lambda _: True) -> dict:
         """A subject that fails or is skipped is reported and left out, and the others go on."""
         samples = defaultdict(lambda: defaultdict(list))
         samplers, failures, skipped = {}, {}, {}
         with Stack() as stack:
-            for subject in list(self.subjects) * min(rounds, self.max_rounds):
-                if subject in failures | skipped or any(word.lower() in subject.lower() for word in without):
+            for subject in list(filter(is_wanted, self.subjects)) * min(rounds, self.max_rounds):
+                if subject in failures | skipped:
                     continue
                 try:
                     if subject not in samplers:

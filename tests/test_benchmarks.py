@@ -1,6 +1,8 @@
 """The harness, not the speeds: its verdicts, its checks, and that the docs show its results."""
 
 import json
+import os
+import select
 import sys
 
 import pytest
@@ -8,11 +10,12 @@ import pytest
 if sys.platform != "linux":
     pytest.skip("The benchmarks need Linux", allow_module_level=True)
 
-from benchmarks import load
+from benchmarks import agents, load
 from benchmarks.chart import chart
-from benchmarks.processes import ROOT, start_mock
+from benchmarks.processes import ROOT, Process, mock_url, start_mock
 from benchmarks.publish import CHART, PUBLISHED, filled
-from benchmarks.rows import Row, Stack, cheaper, level
+from benchmarks.replies import said
+from benchmarks.rows import Row, Skipped, Stack, cheaper, level
 from benchmarks.sections import calls
 from benchmarks.worker import Worker
 
@@ -47,3 +50,46 @@ def test_a_wrong_answer_gives_no_figure():
         with pytest.raises(RuntimeError, match="AssertionError"):
             worker.sample(calls.per_call, "ours", f"http://127.0.0.1:{port}/replay", "small")
         assert worker.sample(calls.per_call, "ours", f"http://127.0.0.1:{port}/now", "small")["CPU µs"] > 0
+
+
+def test_a_peer_that_the_machine_lacks_is_skipped_and_is_no_failure():
+    def prepare(subject, _):
+        if subject == "absent":
+            raise Skipped("It needs Node.js.")
+        return lambda: {"µs": 1}
+
+    result = Row("row", "", ["absent", "ours"], prepare).run(2)
+    assert (result["skipped"], result["failures"]) == ({"absent": "It needs Node.js."}, {})
+    assert result["samples"] == {"ours": {"µs": [1, 1]}}
+
+
+async def test_a_run_whose_tool_did_nothing_gives_no_figure():
+    class Idle(agents.BareLoop):
+        async def call_tool(self, arguments):
+            return "The tool failed."
+
+    with Stack() as stack:
+        url = mock_url(stack, "rounds-2")
+        working, idle = agents.BareLoop(url), Idle(url)
+        async with working.session, idle.session:
+            await agents.run_checked(working, 2, 0)
+            with pytest.raises(AssertionError, match="did not run"):
+                await agents.run_checked(idle, 2, 0)
+
+
+def test_a_stream_that_is_cut_short_gives_no_figure():
+    chunk = b'data: {"choices": [{"delta": {"content": "Hi"}}]}\n\n'
+    assert said(chunk + b"data: [DONE]\n\n", "chat", is_streamed=True) == "Hi"
+    with pytest.raises(AssertionError):
+        said(chunk, "chat", is_streamed=True)
+
+
+def test_a_subject_is_charged_for_its_children_which_end_with_it(tmp_path):
+    child = "import pathlib, time; kept = b'x' * 50_000_000; pathlib.Path('ready').touch(); time.sleep(60)"
+    with Stack() as stack:
+        shell = Process(stack, ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", child], tmp_path)
+        shell.wait_until((tmp_path / "ready").exists)
+        assert shell.megabytes() > 50
+        ended = os.pidfd_open(shell.family()[1])
+    assert select.select([ended], [], [], 10)[0]
+    os.close(ended)

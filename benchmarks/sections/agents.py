@@ -1,7 +1,8 @@
 """`Agent` beside openai-agents, pydantic-ai and a bare loop."""
 
-from benchmarks.agents import AGENTS
-from benchmarks.inputs import ANSWER
+from functools import partial
+
+from benchmarks.agents import AGENTS, run_checked
 from benchmarks.processes import mock_url
 from benchmarks.rows import FLOOR_LIMIT, Row, Target, cheaper, ratio
 from benchmarks.worker import in_worker, microseconds
@@ -10,25 +11,23 @@ FRAMEWORKS = ["openai-agents", "pydantic-ai"]
 SHORT, LONG = "CPU µs, of 20 turns", "CPU µs, of 200 turns"
 
 
-async def per_run(subject, url, metric="CPU µs", turns=1):
-    agent = AGENTS[subject](url)
-
-    async def run(number):
-        assert await agent.run(number) == ANSWER
-
+async def per_run(subject, url, tool_calls, metric, divisor):
+    run = partial(run_checked, AGENTS[subject](url), tool_calls)
     await run(-1)
     await microseconds(run, seconds=0.1)
     while True:
-        yield {metric: await microseconds(run) / turns}
+        yield {metric: await microseconds(run) / divisor}
 
 
-def one_tool(subject, stack):
-    return in_worker(stack, per_run, subject, mock_url(stack, "rounds-1"), peers=AGENTS[subject].peers)
+def runs(subject, stack, tool_calls=1, metric="CPU µs", divisor=1):
+    url = mock_url(stack, f"rounds-{tool_calls}")
+    return in_worker(stack, per_run, subject, url, tool_calls, metric, divisor, peers=AGENTS[subject].peers)
 
 
 def long_runs(subject, stack):
-    short = in_worker(stack, per_run, subject, mock_url(stack, "rounds-19"), SHORT, 20)
-    long = in_worker(stack, per_run, subject, mock_url(stack, "rounds-199"), LONG, 200)
+    short, long = (
+        runs(subject, stack, turns - 1, metric, turns) for metric, turns in {SHORT: 20, LONG: 200}.items()
+    )
     return lambda: short() | long()
 
 
@@ -42,7 +41,7 @@ ROWS = [
         "run",
         "Two turns and one tool, which is read-only unless journaled",
         list(AGENTS),
-        one_tool,
+        runs,
         [
             cheaper("CPU µs", "ours", FRAMEWORKS, 8),
             Target("CPU µs: the best framework ÷ ours, journaled, less two syncs", less_syncs, at_least=3),

@@ -80,6 +80,7 @@ def prepare(view, stack):
             assert seen == hours * KEYS * MODELS, seen
         return spent * 1000
 
+    milliseconds(min(HOURS.values()))  # The first view also imports its code.
     return lambda: {metric: milliseconds(hours) for metric, hours in HOURS.items()}
 
 

@@ -4,10 +4,9 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import floors
-from benchmarks.breadth import APIS, CASES, SECONDS, beside_floor, complete_sync, recording
+from benchmarks.breadth import APIS, CASES, beside_floor, complete_sync, recording, samples, steady_worker
 from benchmarks.gateways import endpoint
 from benchmarks.processes import start_mock
-from benchmarks.worker import Worker, microseconds
 from cameleer_llm import Model, Runtime
 
 
@@ -20,13 +19,6 @@ async def complete(model, case, request):
     return stream.reply
 
 
-async def samples(call, make, size):
-    if size == 1:
-        await call(make(0))  # The larger size comes second, and so is warm already.
-    while True:
-        yield {"µs": await microseconds(call, make, SECONDS)}
-
-
 def by_model(api, url, name, size, is_sync=False):
     case, model = CASES[name], Model(endpoint(api, url), max_tokens=4096)
     expected = case.text(size)
@@ -35,7 +27,7 @@ def by_model(api, url, name, size, is_sync=False):
         reply = complete_sync(model, case, request) if is_sync else await complete(model, case, request)
         assert (reply.tool_calls[0].arguments["id"] if case.is_argument else reply.text) == expected
 
-    return samples(call, lambda n: case.request(n, size), size)
+    return samples(call, lambda n: case.request(n, size))
 
 
 def by_sync(api, url, name, size):
@@ -51,28 +43,27 @@ async def by_route(api, url, name, size):
         assert (await runtime.send("direct:ask", request["messages"])).body == expected
 
     async with Runtime("ask.yaml", store="memory:") as runtime:
-        async for figures in samples(call, lambda n: case.request(n, size), size):
+        async for figures in samples(call, lambda n: case.request(n, size)):
             yield figures
 
 
-def by_floor(url, file, size):
+def by_floor(url, file):
     session, request = floors.session(), Path(file).read_bytes()
 
     async def call(body):
         async with session.post(url, data=floors.encode(body)) as response:
-            async for _, texts in floors.batches(response):
-                assert all(map(floors.decode, texts))
+            await floors.read_all(response)
 
-    return samples(call, lambda _: floors.decode(request), size)
+    return samples(call, lambda _: floors.decode(request))
 
 
 def measure(job, api, name, stack, size):
-    worker, port, recorded = stack.once(Worker), stack.once(start_mock)[1], recording(api, name, size)
+    worker, port, recorded = stack.once(steady_worker), stack.once(start_mock)[1], recording(api, name, size)
     url, file = f"http://127.0.0.1:{port}/replay", worker.folder / f"{name}-{size}.json"
     recorded.play(port)
     if not file.exists():
         file.write_bytes(recorded.request)
-    return worker.sample(job, api, url, name, size)["µs"], worker.sample(by_floor, url, file.name, size)["µs"]
+    return worker.sample(job, api, url, name, size)["µs"], worker.sample(by_floor, url, file.name)["µs"]
 
 
 ROWS = [

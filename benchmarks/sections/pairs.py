@@ -3,61 +3,48 @@
 from dataclasses import replace
 from functools import partial
 
-from benchmarks import gateways
-from benchmarks.breadth import APIS, CASES, SECONDS, beside_floor, recording
+from benchmarks import gateways, load
+from benchmarks.breadth import APIS, CASES, SECONDS, STEADY_HEAP, beside_floor, recording
 from benchmarks.floors import decode
 from benchmarks.processes import start_mock
+from benchmarks.replies import said
 
-
-def chat_said(value):
-    for choice in value["choices"]:
-        message = choice.get("delta") or choice.get("message") or {}
-        yield message.get("content") or ""
-        yield from (call["function"].get("arguments", "") for call in message.get("tool_calls") or ())
-
-
-def responses_said(value):
-    if value.get("object") == "response":
-        yield from (part["text"] for item in value["output"] for part in item["content"])
-    yield value.get("delta", "")
-
-
-def messages_said(value):
-    for block in [*value.get("content", ()), value.get("delta", {})]:
-        yield block.get("text") or block.get("partial_json", "")
-
-
-# The simulator's name for each format, the gateway's path, and how to read the text or arguments of a reply.
+# The simulator's name for each format, and the gateway's path.
 CLIENTS = {
-    "chat": ("openai-chat", "/v1/chat/completions", chat_said),
-    "responses": ("openai-responses", "/v1/responses", responses_said),
-    "messages": ("anthropic", "/v1/messages", messages_said),
+    "chat": ("openai-chat", "/v1/chat/completions"),
+    "responses": ("openai-responses", "/v1/responses"),
+    "messages": ("anthropic", "/v1/messages"),
 }
 
 
 def servers(stack, api):
+    """Also gives the names of the answers that the floor has been given."""
     port = start_mock(stack)[1]
     upstream = f"http://127.0.0.1:{port}/replay"
-    return port, gateways.Ours(stack, upstream, api=api), gateways.Bare(stack, upstream)
+    ours = gateways.Ours(stack, upstream, STEADY_HEAP, api=api)
+    return port, ours, gateways.Bare(stack, upstream, STEADY_HEAP), set()
 
 
 def measure(client, api, name, stack, size):
-    (format_, path, said), case = CLIENTS[client], CASES[name]
-    port, ours, floor = stack.once(servers, api)
+    (format_, path), case, answer = CLIENTS[client], CASES[name], f"{name}-{size}"
+    port, ours, floor, given = stack.once(servers, api)
     recording(api, name, size).play(port)
-    body = decode(recording(format_, name, size).request)
+    body, checked = decode(recording(format_, name, size).request), set()
 
     def check(reply):
-        lines = [line[6:] for line in reply.split(b"\n") if line.startswith(b"data: {")]
-        text = "".join(
-            piece for data in (lines if case.is_streamed else [reply]) for piece in said(decode(data))
-        )
+        if reply in checked:  # Reading 100,000 events again would take longer than the sample.
+            return
+        text = said(reply, client, case.is_streamed)
         assert (decode(text)["id"] if case.is_argument else text) == case.text(size), reply[-300:]
+        checked.add(reply)
 
-    return (
-        ours.microseconds(path, body, check, SECONDS),
-        floor.microseconds("/read" if api == format_ else "/rewrite", body, gateways.check_whole, SECONDS),
-    )
+    microseconds = ours.microseconds(path, body, check, SECONDS)
+    if api == format_:
+        return microseconds, floor.microseconds("/read", body, check, SECONDS)
+    if answer not in given:
+        given.add(answer)
+        load.fetch(floor.port, f"/answer?{answer}", body=next(iter(checked)), method="PUT")
+    return microseconds, floor.microseconds(f"/translate?{answer}", body, check, SECONDS)
 
 
 ROWS = [

@@ -12,13 +12,20 @@ from functools import cache, partial
 from redis.asyncio import from_url
 
 from benchmarks import agents, floors, gateways, inputs, load
-from benchmarks.breadth import CASES, SECONDS, Recording, beside_floor, recording
+from benchmarks.breadth import (
+    CASES,
+    SECONDS,
+    STEADY_HEAP,
+    Recording,
+    beside_floor,
+    recording,
+    samples,
+    steady_worker,
+)
 from benchmarks.floors import decode, encode
 from benchmarks.gateways import CAMELEER, endpoint
 from benchmarks.processes import ENVIRONMENT, ROOT, SUBJECT_CORE, mock_url, scratch, start_mock
-from benchmarks.sections.formats import samples
 from benchmarks.stores import start_postgres, start_redis
-from benchmarks.worker import Worker, microseconds
 from cameleer_llm import Model
 from cameleer_llm.config import Config
 from cameleer_llm.testing import Simulator
@@ -29,6 +36,10 @@ BYTES = {"1 KB": 1000, "100 KB": 100_000}
 
 def text_of(size: int) -> str:
     return (inputs.SENTENCE * (size // len(inputs.SENTENCE) + 1))[:size]
+
+
+def bare_server(stack, upstream):
+    return gateways.Bare(stack, upstream, STEADY_HEAP)
 
 
 # Embeddings
@@ -47,19 +58,24 @@ def embedded(size: int) -> Recording:
         return Recording.of_last_request(simulator)
 
 
+def floats(item: dict) -> list[float]:
+    return array("f", base64.b64decode(item["embedding"])).tolist()
+
+
 def embed(is_ours, url, size):
     model, session = Model(endpoint("openai-embeddings", url)), floors.session()
+    last = floats(decode(embedded(size).reply)["data"][-1])
 
     async def bare(given):
         async with session.post(url, data=encode({"input": given})) as response:
             items = decode(await response.read())["data"]
-        return [array("f", base64.b64decode(item["embedding"])).tolist() for item in items]
+        return list(map(floats, items))
 
     async def call(given):
         vectors = (await model.embed(given, dimensions=DIMENSIONS)).vectors if is_ours else await bare(given)
-        assert (len(vectors), len(vectors[-1])) == (len(given), DIMENSIONS)
+        assert len(vectors) == len(given) and vectors[-1] == last
 
-    return samples(call, partial(texts, size=size), size)
+    return samples(call, partial(texts, size=size))
 
 
 def embeddings(subject, stack, size):
@@ -67,7 +83,9 @@ def embeddings(subject, stack, size):
     url = f"http://127.0.0.1:{port}/replay"
     embedded(size).play(port)
     if subject == "`Model`":
-        return [stack.once(Worker).sample(embed, is_ours, url, size)["µs"] for is_ours in (True, False)]
+        return [
+            stack.once(steady_worker).sample(embed, is_ours, url, size)["µs"] for is_ours in (True, False)
+        ]
 
     def check(reply):
         assert decode(reply)["data"] == decode(embedded(size).reply)["data"], reply[:300]
@@ -75,12 +93,12 @@ def embeddings(subject, stack, size):
     ours, body = stack.once(embedding_gateway, url), decode(embedded(size).request)
     return (
         ours.microseconds("/v1/embeddings", body, check, SECONDS),
-        stack.once(gateways.Bare, url).microseconds("/read", body, check, SECONDS),
+        stack.once(bare_server, url).microseconds("/read", body, check, SECONDS),
     )
 
 
 def embedding_gateway(stack, url):
-    return gateways.Ours(stack, url, api="openai-embeddings")
+    return gateways.Ours(stack, url, STEADY_HEAP, api="openai-embeddings")
 
 
 # Tools and routes, over HTTP
@@ -97,7 +115,7 @@ DOORS = {
 
 def tool_server(stack):
     arguments = [ROOT / "benchmarks/tools.yaml", "--property", "camel.server.mcp-enabled=true"]
-    return gateways.Ours(stack, stack.once(mock_url, "now"), arguments=arguments)
+    return gateways.Ours(stack, stack.once(mock_url, "now"), STEADY_HEAP, arguments=arguments)
 
 
 def served(subject, stack, size):
@@ -117,26 +135,24 @@ def served(subject, stack, size):
 
     return (
         stack.once(tool_server).microseconds(path, body, check, SECONDS),
-        stack.once(gateways.Bare, "unused").microseconds(bare_path, body, check, SECONDS),
+        stack.once(bare_server, "unused").microseconds(bare_path, body, check, SECONDS),
     )
 
 
 # Stores. These are timed by the clock, since much of the cost is the disk's or another process's.
 
 
-async def journaled(is_ours, url, store, size):
-    async def look_up(order_id: str) -> str:
-        """Looks up an order."""
-        return text_of(size)
+by_the_clock = partial(samples, seconds=0.15, clock=time.perf_counter)
 
-    agent = (agents.OurJournaledAgent if is_ours else agents.SyncedLoop)(url, store, look_up)
+
+def journaled(is_ours, url, store, size):
+    agent, result = (agents.OurJournaledAgent if is_ours else agents.SyncedLoop)(url, store), text_of(size)
 
     async def run(number):
-        assert await agent.run(number) == inputs.ANSWER
+        agents.Shop.result = result  # The other sizes share this process.
+        await agents.run_checked(agent, 1, number)
 
-    await run(-1)
-    while True:
-        yield {"µs": await microseconds(run, seconds=0.15, clock=time.perf_counter)}
+    return by_the_clock(run)
 
 
 async def shared_hit(is_ours, url, redis_url, size):
@@ -152,8 +168,8 @@ async def shared_hit(is_ours, url, redis_url, size):
     async def bare(_):
         assert decode(await redis.get(hashlib.sha256(encode(messages)).digest()))["text"] == inputs.ANSWER
 
-    while True:
-        yield {"µs": await microseconds(ours if is_ours else bare, seconds=0.15, clock=time.perf_counter)}
+    async for figures in by_the_clock(ours if is_ours else bare):
+        yield figures
 
 
 def stored(subject, stack, size):
@@ -163,7 +179,7 @@ def stored(subject, stack, size):
         start_redis if store == "Redis" else start_postgres
     )
     arguments = stack.once(mock_url, behaviour), address, BYTES[base] * size
-    return [stack.once(Worker).sample(job, is_ours, *arguments)["µs"] for is_ours in (True, False)]
+    return [stack.once(steady_worker).sample(job, is_ours, *arguments)["µs"] for is_ours in (True, False)]
 
 
 # The command line
@@ -174,7 +190,9 @@ import asyncio, sys, aiohttp, msgspec
 async def ask(url):
     body = msgspec.json.encode(sys.stdin.read())
     async with aiohttp.ClientSession() as session, session.post(url, data=body) as reply:
-        print(await reply.text())
+        events = (await reply.read()).split(b"data: ")[1:-1]
+    for chunk in map(msgspec.json.decode, events):
+        sys.stdout.writelines(choice["delta"].get("content") or "" for choice in chunk["choices"])
 
 asyncio.run(ask(sys.argv[1])) if sys.argv[1:] else print("Usage")
 """
@@ -211,8 +229,8 @@ def command_line(subject, stack, size):
     port, prompt = stack.once(start_mock)[1], text_of(100_000 * size)
     url = f"http://127.0.0.1:{port}/replay"
     recording("openai-chat", "stream", 1).play(port)
-    ours = run([*CAMELEER, "ask", endpoint("openai-chat", url)], CASES["stream"].text(1), prompt)
-    return ours, run([*bare, url], "[DONE]", prompt)
+    commands = [*CAMELEER, "ask", endpoint("openai-chat", url)], [*bare, url]
+    return [run(command, CASES["stream"].text(1), prompt) for command in commands]
 
 
 def sized(*names):
