@@ -25,6 +25,8 @@ Kind = Literal[
     "limit",
     "budget",
 ]
+# What reading JSON of an unexpected shape raises.
+MALFORMED = (ValueError, KeyError, IndexError, TypeError, AttributeError, RecursionError)
 
 
 class ConfigError(ValueError):
@@ -98,6 +100,15 @@ def invalid_request(message: str, *, is_fit_to_log: bool = False) -> ModelError:
 def bad_reply(message: str) -> ModelError:
     """A reply that is cut, empty or not in the provider's format. Another try may be whole."""
     return ModelError(message, "bad_reply", retryable=True)
+
+
+def describe_malformed(error: Exception) -> str:
+    """What is wrong with the JSON whose reading raised one of MALFORMED."""
+    if isinstance(error, KeyError):
+        return f"it has no {error}"
+    if isinstance(error, AttributeError):
+        return f"a value of type {type(error.obj).__name__} does not belong here"
+    return str(error).rstrip(".")[:300]
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
-from cameleer_llm.core.errors import invalid_request
+from cameleer_llm.core.errors import MALFORMED, describe_malformed, invalid_request
 from cameleer_llm.core.messages import Content, Json, Message, Text, ToolResult
 from cameleer_llm.core.model_options import CallOptions
 from cameleer_llm.core.options import read_options
@@ -21,8 +21,6 @@ class HasSpec(Protocol):
 
 
 Tools = Iterable[HasSpec | ToolSpec | Json]
-
-_WRONG_SHAPE = (KeyError, ValueError, TypeError, AttributeError)
 
 
 def build_request(
@@ -64,8 +62,8 @@ def read_conversation(conversation: Conversation) -> list[Message]:
         if isinstance(turn, dict):
             try:
                 messages.append(read_message(turn))
-            except _WRONG_SHAPE as error:
-                raise invalid_request(f"messages[{position}]: {_fault(error)}.") from None
+            except MALFORMED as error:
+                raise invalid_request(f"messages[{position}]: {describe_malformed(error)}.") from None
         elif isinstance(turn, Message):
             if isinstance(turn.parts, str):
                 raise invalid_request(
@@ -98,14 +96,10 @@ def _read_tools(tools: Tools) -> tuple[Sequence[ToolSpec], Sequence[Json]]:
             continue
         try:
             function = read_tool(tool)
-        except _WRONG_SHAPE as error:
-            raise invalid_request(f"tools[{position}]: {_fault(error)}.") from None
+        except MALFORMED as error:
+            raise invalid_request(f"tools[{position}]: {describe_malformed(error)}.") from None
         if function is None:
             builtin.append(tool)
         else:
             functions.append(function)
     return functions, builtin
-
-
-def _fault(error: Exception) -> str:
-    return f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Self
 
-from cameleer_llm.core.errors import ModelError
+from cameleer_llm.core.errors import MALFORMED, ModelError
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.stream import Event, Stream, replay
 from cameleer_llm.providers.codec import StreamDecoder
 from cameleer_llm.providers.relay import Relay
-from cameleer_llm.providers.upstream import MALFORMED, Incoming, Upstream, unreadable
+from cameleer_llm.providers.upstream import Incoming, Upstream, unreadable
 
 
 class LiveStream(Stream[Reply]):

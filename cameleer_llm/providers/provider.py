@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from functools import cached_property, partial
 
-from cameleer_llm.core.errors import ModelError, bad_reply, invalid_request
+from cameleer_llm.core.errors import MALFORMED, ModelError, bad_reply, invalid_request
 from cameleer_llm.core.messages import Json, Reasoning, Text, ToolCall
 from cameleer_llm.core.output import output_for_schema
 from cameleer_llm.core.reply import Billing, Embeddings, Reply, Result
@@ -25,7 +25,7 @@ from cameleer_llm.providers.live_stream import LiveStream
 from cameleer_llm.providers.media import write_body
 from cameleer_llm.providers.prompt import PromptMaker
 from cameleer_llm.providers.target import Target, overlay
-from cameleer_llm.providers.upstream import MALFORMED, Incoming, Upstream, unreadable
+from cameleer_llm.providers.upstream import Incoming, Upstream, unreadable
 from cameleer_llm.providers.vectors import packed, unpacked
 
 # Each wire format's folder, and the folder that has its embeddings. Only those in use are imported.

@@ -5,10 +5,10 @@ import re
 import ssl
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from time import monotonic
 
-from cameleer_llm.core.errors import ConfigError, ModelError, bad_reply
+from cameleer_llm.core.errors import ConfigError, ModelError, bad_reply, describe_malformed
 from cameleer_llm.providers.credentials import credentials_for
 from cameleer_llm.providers.credentials.base import Credentials
 from cameleer_llm.providers.failures import MAX_MESSAGE_CHARS, http_error, request_id_in
@@ -23,8 +23,6 @@ MAX_ERROR_BYTES = 1 << 20
 # After a stream's last event, the end of the body is worth this wait: it saves the connection.
 _LINGER_SECONDS = 0.25
 _RESPONSES_HINT = "; for a server without that API, use llm:chat-completion?baseUrl=..."
-# What reading a reply of an unexpected shape raises.
-MALFORMED = (ValueError, KeyError, IndexError, TypeError, AttributeError, RecursionError)
 
 
 class Upstream:
@@ -136,10 +134,9 @@ class Incoming:
         """The next piece that `pass_on` does not take."""
         try:
             with self._watchdog:
-                data = await self.response.read()
-                while pass_on and self._received <= MAX_REPLY_BYTES and pass_on(data):
-                    self._received += len(data)
-                    self._watchdog.silent_since = monotonic()
+                if pass_on:
+                    data = await self.response.read_past(partial(self._offer, pass_on))
+                else:
                     data = await self.response.read()
         except self._network_errors as error:
             if data := self.response.unread():
@@ -151,6 +148,13 @@ class Incoming:
                 return data
             failure = ModelError(f"The reply is larger than {MAX_REPLY_BYTES >> 20} MB.", "bad_reply")
         raise failure
+
+    def _offer(self, pass_on: Callable[[bytes], bool], data: bytes) -> bool:
+        if self._received > MAX_REPLY_BYTES or not pass_on(data):
+            return False
+        self._received += len(data)
+        self._watchdog.silent_since = monotonic()
+        return True
 
     async def read_all(self, limit: int = MAX_REPLY_BYTES) -> bytes:
         pieces = []
@@ -183,7 +187,7 @@ class Incoming:
 
 
 def unreadable(error: Exception, sample: str = "") -> ModelError:
-    detail = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+    detail = describe_malformed(error)
     return bad_reply(
         f"The reply is not in the provider's format ({detail}){f': {sample}' if sample else '.'}"
     )

@@ -21,6 +21,7 @@ import respx
 import trustme
 
 from cameleer_llm import ConfigError, Model, ModelError
+from cameleer_llm.providers.transport.over_aiohttp import AiohttpTransport
 from cameleer_llm.testing import Answer, Fault, Verbatim
 from tests.models.common import ask, until
 
@@ -99,6 +100,41 @@ async def test_a_stream_that_keeps_talking_meets_only_the_total_timeout(sim, mod
     sim.script(Answer("word " * 500, chunk_delay=0.02))
     with pytest.raises(ModelError, match="requestTimeout"):
         await ask(model(read_timeout=0.5, request_timeout=0.8), streamed=True)
+
+
+async def test_pieces_are_offered_as_they_arrive_until_one_is_refused():
+    connected, offered = asyncio.Queue(), []
+
+    def send(*pieces):
+        writer.write(b"".join(b"%x\r\n%b\r\n" % (len(piece), piece) for piece in pieces))
+
+    def take(piece):
+        offered.append(piece)
+        return piece != b"no"
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"{}")
+        writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        connected.put_nowait(writer)
+
+    transport = AiohttpTransport(5, None)
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        response = await transport.post(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", {}, b"{}")
+        writer = await connected.get()
+        reading = asyncio.create_task(response.read_past(take))
+        await asyncio.sleep(0)
+        send(b"a")
+        await until(lambda: offered)
+        assert not reading.done()
+        send(b"b", b"no", b"c")
+        assert (await reading, offered) == (b"noc", [b"a", b"b", b"no"])
+
+        send(b"while nobody reads", b"")
+        await until(lambda: response._response.content.is_eof())
+        assert [await response.read_past(take) for _ in range(2)] == [b"while nobody reads", b""]
+        assert len(offered) == 3
+        writer.close()
+    await transport.aclose()
 
 
 async def test_a_slow_reader_is_not_silence(sim, model):

@@ -17,6 +17,9 @@ class Response(Protocol):
     at_end: Callable[[], bool]
     """True if the body is known to have ended, which saves a read."""
 
+    async def read_past(self, take: Callable[[bytes], bool]) -> bytes:
+        """Like `read`, but pieces may be offered to `take` as they arrive. Those that it takes are skipped."""
+
     def unread(self) -> bytes:
         """What arrived before a network error, and has not been read."""
 

@@ -2,9 +2,9 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import aiohttp
 from yarl import URL
@@ -80,6 +80,20 @@ class AiohttpTransport:
         await _pools.leave(self)
 
 
+class _OfferingReader(aiohttp.StreamReader):
+    """Offers a piece as it is parsed. Waking a task for it would be a third of the cost of relaying it."""
+
+    __slots__ = ()
+    takers: ClassVar[dict[aiohttp.StreamReader, Callable[[bytes], bool]]] = {}
+
+    def feed_data(self, data: bytes, size: int = 0) -> bool:
+        if (take := self.takers.get(self)) and data:
+            if take(data):
+                return False
+            del self.takers[self]  # What follows must not overtake it.
+        return super().feed_data(data, size)
+
+
 class _Response:
     __slots__ = ("_response", "at_end", "headers", "read", "status")
 
@@ -89,6 +103,17 @@ class _Response:
         self.headers: Mapping[str, str] = response.headers
         self.read: Any = response.content.readany
         self.at_end: Any = response.content.at_eof
+
+    async def read_past(self, take: Callable[[bytes], bool]) -> bytes:
+        reader = self._response.content
+        if data := reader.read_nowait():
+            return data
+        reader.__class__ = _OfferingReader  # aiohttp has no setting for it.
+        _OfferingReader.takers[reader] = take
+        try:
+            return await reader.readany()
+        finally:
+            _OfferingReader.takers.pop(reader, None)
 
     def unread(self) -> bytes:
         # aiohttp raises a connection's error ahead of the bytes that came before it, and has no public way to them.

@@ -61,6 +61,9 @@ class _Response:
         self.read: Callable[[], Awaitable[bytes]] = partial(anext, self._chunks, b"")
         self.at_end: Callable[[], bool] = lambda: False
 
+    async def read_past(self, take: Callable[[bytes], bool]) -> bytes:
+        return await self.read()
+
     def unread(self) -> bytes:
         return b""
 

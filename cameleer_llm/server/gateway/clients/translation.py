@@ -7,14 +7,13 @@ from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
-from cameleer_llm.core.errors import ModelError, invalid_request
+from cameleer_llm.core.errors import MALFORMED, ModelError, describe_malformed, invalid_request
 from cameleer_llm.core.messages import Json, Message, ToolCall, parse_tool_call
 from cameleer_llm.core.model_options import CallOptions
 from cameleer_llm.core.options import read_options
 from cameleer_llm.core.output import ANY_OBJECT, Output
 from cameleer_llm.core.request import OPTIONAL_TOOLS, Request, ToolSpec, note_dropped
 from cameleer_llm.providers.codec import decode_json, text_of
-from cameleer_llm.providers.upstream import MALFORMED
 
 T = TypeVar("T")
 
@@ -138,10 +137,7 @@ def reading(name: str) -> Iterator[None]:
 
 
 def malformed(name: str, error: Exception) -> ModelError:
-    fault = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-    if isinstance(error, AttributeError):
-        fault = f"a value of type {type(error.obj).__name__} does not belong here"
-    return invalid_request(f"{name}: {fault[:300]}.")
+    return invalid_request(f"{name}: {describe_malformed(error)}.")
 
 
 def cannot_carry(name: str, what: str) -> ModelError:

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import msgspec
 
+from cameleer_llm.core.errors import MALFORMED
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.reply import Reply
 from cameleer_llm.core.usage import Usage
 from cameleer_llm.providers.codec import decode_json
-from cameleer_llm.providers.upstream import MALFORMED
 from cameleer_llm.server.gateway.clients.carrier import MARK, pack
 from cameleer_llm.server.gateway.clients.responses.tools import all_tools, as_item, flat_name, members
 from cameleer_llm.server.gateway.clients.writing import new_id
