@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from cameleer_llm.agent.effect import Effect
 from cameleer_llm.agent.outcomes import Outcome, Pending, ToolOutput, digest
+from cameleer_llm.agent.plain import plain
 from cameleer_llm.agent.signature import InvalidArguments
 from cameleer_llm.agent.spans import tool_span
 from cameleer_llm.agent.tools import Tool, ToolContext, ToolError
@@ -70,7 +71,7 @@ class Envelope:
         """Raises StoreError if the claim or the result cannot be recorded. Without a claim, nothing runs."""
         try:
             bound = tool.bind(arguments)
-            key = digest(tool.name, tool.key(bound, origin.context)) if tool.key else None
+            key = digest(tool.name, plain(tool.key(bound, origin.context))) if tool.key else None
         except InvalidArguments as error:
             return Outcome(tool.name, "invalid", ToolOutput.error(str(error)))
         if tool.read_only and not tool.approval:

@@ -6,12 +6,11 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import msgspec
-
 from cameleer_llm.agent.envelope import Envelope, Origin
 from cameleer_llm.agent.journal import Journal
 from cameleer_llm.agent.loop import Listener, Loop, completed
 from cameleer_llm.agent.options import LoopOptions
+from cameleer_llm.agent.plain import plain
 from cameleer_llm.agent.rollback import roll_back
 from cameleer_llm.agent.run import Run, RunError, Start, Transcript
 from cameleer_llm.agent.spans import run_span
@@ -38,7 +37,7 @@ def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
 def as_context(context: object) -> Json | None:
     """A copy as the store will give it back, so that a tool sees the same after a restart. None if it is not JSON."""
     try:
-        copy = msgspec.json.decode(msgspec.json.encode(context))
+        copy = plain(context, enc_hook=None)
     except (TypeError, ValueError, RecursionError):
         return None
     return copy if isinstance(copy, dict) else None

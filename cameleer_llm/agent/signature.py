@@ -8,8 +8,9 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hi
 
 import msgspec
 
+from cameleer_llm.agent.plain import plain
 from cameleer_llm.core.errors import ConfigError
-from cameleer_llm.core.messages import Json, plain_value
+from cameleer_llm.core.messages import Json
 from cameleer_llm.core.shapes import shape_of, with_root_in_place
 
 
@@ -66,9 +67,7 @@ def read_signature(function: Callable[..., Any], context_type: type) -> Signatur
         else:
             defaults[parameter.name] = parameter.default
             with suppress(TypeError):  # A default that is not JSON is not shown.
-                own["default"] = msgspec.json.decode(
-                    msgspec.json.encode(parameter.default, enc_hook=plain_value)
-                )
+                own["default"] = plain(parameter.default)
         schema["properties"][parameter.name], parsers[parameter.name] = own, shape.parse
 
     def convert(arguments: Json) -> Json:

@@ -2,17 +2,24 @@
 
 import asyncio
 import dataclasses
+import enum
 import sqlite3
 import threading
 import time
 from contextlib import closing
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import msgspec
+import pydantic
 import pytest
 
 from cameleer_llm import CallError, Model, RunError, StoreError, ToolContext, ToolError, tool
 from cameleer_llm.agent.envelope import Envelope, Origin
+from cameleer_llm.agent.outcomes import digest
+from cameleer_llm.agent.plain import plain
 from cameleer_llm.store import Store, audit, calls, runs
 from cameleer_llm.store.leases import Lease
 from cameleer_llm.store.sqlite import Sqlite
@@ -157,6 +164,65 @@ async def test_context_is_stored_json_and_live_objects_go_in_deps(sim, agent):
         await agent(act).resume("r")
     await agent(act).resume("r", deps="new")
     assert seen == [({"ids": [1, 2]}, "old"), ({"ids": [1, 2]}, "new")]
+
+
+def two_orders(*members):
+    """Equal sets that give their members in other orders, as two processes' would."""
+
+    def giving(order):
+        return type("Shuffled", (frozenset,), {"__iter__": lambda _: iter(order)})(members)
+
+    return giving(members), giving(members[::-1])
+
+
+async def test_a_set_in_the_context_is_the_same_scope_in_any_process(sim, agent):
+    payments, sim.default = Payments(), once_then_done(REFUND)
+    for roles in two_orders("buyer", "admin", 7, None):
+        run = await agent(payments.tool()).run("Go", run_id="named", context={"users": [{"roles": roles}]})
+    assert (run.status, len(payments.refunds)) == ("completed", 1)
+
+
+class Basket(pydantic.BaseModel):
+    items: Any = pydantic.Field(serialization_alias="things")
+    model_config = pydantic.ConfigDict(serialize_by_alias=True)
+
+
+Size = enum.Enum("Size", "small large")
+
+
+@dataclasses.dataclass
+class Cart:
+    items: Any
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda items: items,
+        lambda items: {1: (items,)},
+        lambda items: Cart(Basket(items=items)),
+        pydantic.RootModel[Any],
+        msgspec.defstruct("Box", [("all_items", Any)], rename="camel"),
+    ],
+)
+@pytest.mark.parametrize("members", [("b", "a"), (1, "a"), (frozenset("b"), frozenset("a")), tuple(Size)])
+async def test_a_set_in_a_key_or_a_default_is_the_same_action_in_any_process(holding, members):
+    envelope, outcomes = Envelope(Store("memory:")), []
+    for number, items in enumerate(two_orders(*members)):
+
+        def pack(box: Any = holding(items), copy: int = 0) -> None: ...  # noqa: B008
+
+        asked = {"copy": 0} if number else {}  # Spelled otherwise, so the defaults are compared too.
+        outcomes.append(await envelope.call(tool(pack, key="box"), asked, Origin(), str(number)))
+    await envelope.drain()
+    assert [(each.status, each.replayed) for each in outcomes] == [("done", False), ("done", True)]
+
+
+def test_a_key_with_a_set_keeps_the_identity_that_stores_have():
+    assert (
+        digest(plain([{"b", "a"}, {10, 9}, {Decimal(10), Decimal(9)}, 1.0]))
+        == "03084b81b4223e9342cf467f66a9258b"
+    )
 
 
 # 3. A declared key
