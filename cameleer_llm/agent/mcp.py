@@ -74,8 +74,13 @@ class McpServer:
         self._read_only, self._trust_hints, self._prefix = listed(read_only), trust_hints, prefix
         self._approves_effects = approval is True
         self._approved = () if isinstance(approval, bool) else listed(approval)
-        self._connections: list[Connection] = []
+        self._by_process: dict[int, list[Connection]] = {}
+        """A forked child must neither use its parent's connections nor close them."""
+
+    @property
+    def _connections(self) -> list["Connection"]:
         """The last is the one in use. Any before it are finishing their calls."""
+        return self._by_process.setdefault(os.getpid(), [])
 
     async def connect(self) -> list[Tool]:
         with needs_extra("mcp", "An MCP server"):
@@ -137,18 +142,15 @@ class McpServer:
     def _connection(self) -> "Connection":
         from cameleer_llm.agent.mcp_connection import Connection
 
-        if not self._connections:
+        if not (connections := self._connections):
             atexit.register(self._close_at_exit)
-        if not self._connections or not self._connections[-1].is_usable():
-            self._connections = [
-                *(each for each in self._connections if not each.task.done()),
-                Connection(self),
-            ]
-        return self._connections[-1]
+        if not connections or not connections[-1].is_usable():
+            connections[:] = [*(each for each in connections if not each.task.done()), Connection(self)]
+        return connections[-1]
 
     async def _close(self) -> None:
         atexit.unregister(self._close_at_exit)
-        closing, self._connections = self._connections, []
+        closing = self._by_process.pop(os.getpid(), [])
         for connection in closing:
             connection.retire()
         if closing:

@@ -183,3 +183,24 @@ async def test_camels_options_in_a_route(shop, sim, url, transport):
 def test_mistakes_in_those_options(shop, sim, options, complaint):
     with pytest.raises(ConfigError, match=f"mcpServer.a: .*{complaint}"):
         shop.runtime(with_server(sim, **options)).load()
+
+
+FORKING = """
+import os, signal, sys
+from cameleer_llm import McpServer, ToolContext
+from cameleer_llm.model.blocking import run_blocking
+
+[tool] = run_blocking(McpServer(sys.argv[1], tools="wait", timeout=5).connect())
+if os.fork():
+    assert os.wait()[1] == 0
+signal.alarm(15)
+print(run_blocking(tool.run({"seconds": 0}, ToolContext("", {}))).text)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+async def test_a_connected_server_is_called_from_both_halves_of_a_fork(url):
+    printed = await asyncio.to_thread(
+        subprocess.check_output, [sys.executable, "-c", FORKING, url], timeout=60
+    )
+    assert printed.split() == [b"Waited"] * 2
