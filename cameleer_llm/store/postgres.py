@@ -5,6 +5,7 @@ clashing it runs alone, so that a slow node is never starved by quick ones.
 """
 
 import itertools
+import os
 import re
 import socket
 import time
@@ -83,6 +84,8 @@ class Postgres:
                 if not (has_clashed or was_stale) or time.monotonic() > deadline:
                     # Only the first line: the rest may quote a row.
                     cause = str(error).partition("\n")[0].rstrip(".")
+                    if isinstance(error, errors.InvalidSqlStatementName):
+                        cause = "its session was changed under it. A pooler must be in session mode"
                     raise StoreError(f"The store {self.name} failed: {cause}.") from None
                 clashes += has_clashed
 
@@ -144,7 +147,6 @@ class _Session:
     def __init__(self, connection: Connection) -> None:
         self.connection, self.cursor = connection, connection.cursor()
         self._quote = Escaping(connection.pgconn).escape_literal
-        self._numbers = itertools.count()
         self._prepared: dict[tuple[object, ...], bytes] = {}
 
     def as_text(self, sql: str, values: Sequence[object]) -> bytes:
@@ -153,7 +155,8 @@ class _Session:
             return sql.encode()
         shape = sql, *map(type, values)
         if shape not in self._prepared:
-            name = f"cameleer_{next(self._numbers)}"
+            # Not numbered: behind a pooler, another node's statement could have the same number.
+            name = f"cameleer_{os.urandom(8).hex()}"
             types = ", ".join(_TYPES.get(type(value), "unknown") for value in values)
             self.cursor.execute(f"PREPARE {name} ({types}) AS {_with_numbered_slots(sql)}")
             self._prepared[shape] = name.encode()

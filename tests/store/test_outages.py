@@ -228,3 +228,17 @@ def drop_tablespace(server):
     server.drop_databases()
     with server.connect() as admin:
         admin.execute("DROP TABLESPACE small")
+
+
+async def test_behind_a_pooler_that_swaps_connections_no_node_runs_anothers_statement(open_store, postgres):
+    def say(tx, word):
+        return tx.rows(f"SELECT '{word}', ?", 1)
+
+    nodes = {word: open_store(postgres.url) for word in ("mine", "theirs")}
+    for word, node in nodes.items():
+        await node.run(say, word)
+    mine, theirs = (node._database._session for node in nodes.values())
+    mine.cursor, theirs.cursor = theirs.cursor, mine.cursor
+    mine.connection, theirs.connection = theirs.connection, mine.connection
+    with pytest.raises(StoreError, match="pooler must be in session mode"):
+        await nodes["mine"].run(say, "mine")

@@ -1,17 +1,21 @@
 """Store URLs, and what only SQLite has."""
 
 import os
+import re
 import sqlite3
 import subprocess
 import sys
 import traceback
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from cameleer_llm import ConfigError
 from cameleer_llm.store import Store, StoreError, access_keys, allowances, audit, keys, sagas, usage
+from cameleer_llm.store.postgres import _with_sqlite_types
 from tests.servers import free_port
 
 KEY = keys.Key("orders#1", "request-1")
@@ -26,14 +30,24 @@ async def test_a_store_in_format_1_still_opens(open_store, tmp_path):
     assert (saga.held_keys, saga.steps) == ([KEY], [sagas.SagaStep(0, "direct:undo", None, {"id": 7})])
 
 
-async def test_a_store_in_format_8_keeps_its_keys_spend_and_usage(open_store, tmp_path):
-    with closing(sqlite3.connect(tmp_path / "state.db")) as database:
-        database.executescript(Path(__file__).with_name("format-8.sql").read_text())
-    store = open_store(f"sqlite:///{tmp_path}/state.db")
+async def test_a_store_in_format_8_opens_whole(open_store, url):
+    script = Path(__file__).with_name("format-8.sql").read_text()
+    tables = set(re.findall(r"CREATE TABLE (\w+)", script)) - {"store_format", "key_days"}
+    if url.startswith("sqlite"):
+        (database := sqlite3.connect(url.removeprefix("sqlite:///"))).executescript(script)
+    else:
+        (database := psycopg.connect(url, autocommit=True)).execute(_with_sqlite_types(script))
+    with closing(database):
+        before = {table: database.execute(f"SELECT * FROM {table}").fetchall() for table in tables}
+    store = open_store(url)
+    for table, rows in before.items():
+        after = await store.read(lambda tx, name: tx.rows(f"SELECT * FROM {name}"), table)
+        assert Counter(after) == Counter(rows), table
     assert (await store.read(access_keys.find, "team")).granted.budget == 1
     assert await store.read(allowances.spent, "team") == pytest.approx(0.3)
     [used] = (await store.read(usage.summed, 0, "team")).values()
-    assert (used.calls, used.hits, used.cost, used.saved_by_cache) == (1, 1, 0.3, 0.3)
+    [(_, _, _, *hourly)] = before["usage"]
+    assert used == usage.Totals(*hourly) != usage.Totals()
 
 
 def test_a_tilde_is_the_home_folder_wherever_the_process_runs():
