@@ -22,6 +22,8 @@ MAX_REPLY_BYTES = 256 << 20
 MAX_ERROR_BYTES = 1 << 20
 # After a stream's last event, the end of the body is worth this wait: it saves the connection.
 _LINGER_SECONDS = 0.25
+# Pieces that come closer together are left to be read as one, since passing each on costs a system call.
+_BURST_SECONDS = 0.0003
 _RESPONSES_HINT = "; for a server without that API, use llm:chat-completion?baseUrl=..."
 
 
@@ -150,10 +152,12 @@ class Incoming:
         raise failure
 
     def _offer(self, pass_on: Callable[[bytes], bool], data: bytes) -> bool:
-        if self._received > MAX_REPLY_BYTES or not pass_on(data):
+        now = monotonic()
+        is_in_a_burst = now - self._watchdog.silent_since < _BURST_SECONDS
+        if is_in_a_burst or self._received > MAX_REPLY_BYTES or not pass_on(data):
             return False
         self._received += len(data)
-        self._watchdog.silent_since = monotonic()
+        self._watchdog.silent_since = now
         return True
 
     async def read_all(self, limit: int = MAX_REPLY_BYTES) -> bytes:
