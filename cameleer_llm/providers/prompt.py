@@ -39,7 +39,7 @@ class PromptMaker:
         self._has_options = any(getattr(self._defaults, name) != getattr(_NO_OPTIONS, name) for name in names)
 
     def make(self, request: Request) -> Prompt:
-        options = self._options(request) if request.settings else self._defaults
+        options = self._options(request.settings) if request.settings else self._defaults
         if request.settings or self._has_options:
             self._check(options, request.tools)
         if request.builtin_tools and not self._takes_builtin_tools:  # They may hold credentials, too.
@@ -62,26 +62,23 @@ class PromptMaker:
             prompt.instructions = [Message.system("\n\n".join(system))]
         return prompt
 
-    def without_hints(
-        self, request: Request, native: NativeRequest | None, refusal: ModelError
-    ) -> Request | None:
-        """What to try next, if the request was tuned for another model: a gateway client's, or a fallback's.
+    def without_hints(self, settings: Json, native: NativeRequest | None, refusal: ModelError) -> Json | None:
+        """The settings to try next, if the request was tuned for another model: a gateway client's, or a fallback's.
 
         Which values and combinations each model takes is too much to list.
         """
         if refusal.kind != "invalid_request" or refusal.status not in (400, 422):
             return None
-        settings = request.settings
         if native and (refused := [n for n in hints_named_in(refusal) if settings.get(n) is not None]):
             settings = {name: value for name, value in settings.items() if name not in refused}
-        elif self._is_fallback and (refused := _hints_in(self._options(request))):
+        elif self._is_fallback and (refused := _hints_in(self._options(settings))):
             settings = settings | dict.fromkeys(refused)
         else:
             return None
         if native:
             for name in refused:
                 native.drop(name)
-        return replace(request, settings=settings)
+        return settings
 
     def translated(self, request: NativeRequest) -> Request:
         return translated(request, self._target, self._format, self._issuers)
@@ -89,8 +86,6 @@ class PromptMaker:
     def fitted(self, request: NativeRequest) -> Json:
         """A body in the target's own format. At most its conversation is written anew."""
         assert self._format.pass_through
-        # It may have been translated for an earlier attempt, or only to be measured.
-        request.dropped[:] = request.withheld
         fields: Json = request.fields
         if not self.can_pass_through(request):
             conversation = (request.conversation or request.translate)()
@@ -112,8 +107,8 @@ class PromptMaker:
             )
         )
 
-    def _options(self, request: Request) -> ModelOptions:
-        settings = request.settings | self._dropped
+    def _options(self, settings: Json) -> ModelOptions:
+        settings = settings | self._dropped
         # A call's extra fields were written for the first model's API.
         if (extra := settings.pop("additional_body_property", None)) and not self._is_fallback:
             settings["additional_body_property"] = overlay(self._defaults.additional_body_property, extra)

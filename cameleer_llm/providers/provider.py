@@ -6,6 +6,8 @@ import time
 from collections.abc import Mapping
 from functools import cached_property, partial
 
+from msgspec.structs import replace
+
 from cameleer_llm.core.errors import MALFORMED, ModelError, bad_reply, invalid_request
 from cameleer_llm.core.messages import Json, Reasoning, Text, ToolCall
 from cameleer_llm.core.output import output_for_schema
@@ -83,22 +85,26 @@ class ChatProvider(Provider):
         schema = target.options.json_schema
         self._output = output_for_schema(schema, "camel_schema") if schema else None
 
-    async def open(
-        self, request: Request | NativeRequest, native: NativeRequest | None = None
-    ) -> Stream[Reply]:
-        """`native` is what a gateway's client sent, if `request` was translated from it."""
-        target, incoming = self.target, None
+    async def open(self, asked: Request | NativeRequest, settings: Json | None = None) -> Stream[Reply]:
+        """`settings` replace the request's own, once the provider has refused some of those."""
+        target, request, incoming = self.target, asked, None
+        native = asked if isinstance(asked, NativeRequest) else None
         try:
             new_decoder, headers = self._format.stream_decoder, None
-            if isinstance(request, NativeRequest):
-                native = request
+            if native:
+                if settings is None:  # It may have been translated for another attempt, or to be measured.
+                    native.dropped[:] = native.withheld
                 if native.wire_format == target.api and self._format.relay and not self._output:
                     new_decoder, headers = self._format.relay, native.headers
                 else:
                     request = self._prompts.translated(native)
                     request.output = request.output or self._output
+            if settings is not None:
+                request = replace(request, settings=settings)
             decoder = new_decoder() if request.stream else None
             body = self._encode_for_client(request) if native else self._encode(request)
+            if native and isinstance(request, Request):
+                request.messages = request.tools = ()  # They are not held while the provider answers.
             incoming = await self.upstream.post(self._urls[request.stream], body, headers)
             if decoder is None or self._answered_whole(incoming):
                 return Stream(self._read_reply(request, incoming, await self._read_json(incoming)))
@@ -107,16 +113,14 @@ class ChatProvider(Provider):
             if amended := self._format.recover(error, target):
                 self.target = amended
                 self.upstream.add_headers(amended.options.additional_header)
-            elif isinstance(request, Request) and (
-                plainer := self._prompts.without_hints(request, native, error)
+            elif not isinstance(request, Request) or (
+                (settings := self._prompts.without_hints(request.settings, native, error)) is None
             ):
-                request = plainer
-            else:
                 raise
         else:
             read_reply = partial(self._read_reply, request, incoming)
             return await LiveStream(self.upstream, incoming, decoder, read_reply).opened()
-        return await self.open(request, native)
+        return await self.open(asked, settings)
 
     async def count_tokens(self, request: NativeRequest) -> int | None:
         """None unless this is Anthropic's API, and the request can go to it as it is."""

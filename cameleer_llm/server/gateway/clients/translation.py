@@ -33,8 +33,6 @@ class Translation(ABC):
     def __init__(self, fields: Mapping[str, msgspec.Raw], stream: bool) -> None:
         self._stream = stream
         self._fields = fields
-        self._request: Request | None = None
-        self._lost: tuple[str, ...] = ()
         self.dropped: list[str] = []
 
     @abstractmethod
@@ -51,20 +49,14 @@ class Translation(ABC):
     @abstractmethod
     def read_settings(self, body: Json, request: Request) -> None: ...
 
-    def request(self) -> Request:
-        if self._request is None:
-            self._request, self._lost = self._translate(), tuple(self.dropped)
-        else:  # An attempt in the client's own format may have cleared the list since.
-            self.dropped[:] = self._lost
-        return self._request
-
     def conversation(self) -> Request:
         body = self._body()
         # The client's own cache markers are then the only ones, as when its bytes pass through.
         settings = {"prompt_caching": "off", "store": True}
         return Request(self.own_messages(body), self._tools(body)[0], settings=settings, stream=self._stream)
 
-    def _translate(self) -> Request:
+    def request(self) -> Request:
+        """Made anew each time: kept, it would be a third copy of the conversation for as long as a call takes."""
         body = self._body()
         request = Request(self.messages(body), stream=self._stream)
         request.tools, hosted = self._tools(body)
