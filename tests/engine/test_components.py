@@ -193,6 +193,46 @@ async def test_pollers_that_listed_the_same_files_each_get_their_own(start, monk
         assert (await slow).body == b"2"
 
 
+@in_virtual_time
+async def test_a_full_folder_is_not_listed_for_each_poll_nor_its_listing_kept_for_long(start, monkeypatch):
+    make("in", **{f"b{number:03}": str(number) for number in range(120)})
+    listings = []
+
+    async def counted(self, asker, files=Listing.files):
+        listings.append(now())
+        return await files(self, asker)
+
+    monkeypatch.setattr(Listing, "files", counted)
+    async with start("- poll: file:in") as runtime:
+        assert [int((await runtime.send("direct:in")).body) for _ in range(5)] == [0, 1, 2, 3, 4]
+        make("in", a="new")
+        await asyncio.sleep(1)
+        assert ((await runtime.send("direct:in")).body, listings) == (b"new", [0, 1])
+
+
+@in_virtual_time
+async def test_a_file_that_cannot_be_read_is_moved_as_any_failure_is(start):
+    make("in", b="text")
+    Path("in/a").write_bytes(b"\xff")
+    async with start("- from: {uri: 'file:in?charset=utf-8&moveFailed=bad', steps: [to: 'mock:read']}"):
+        await asyncio.sleep(2)
+    assert Path("in/bad/a").exists() and Path("in/.camel/b").exists()
+
+
+async def test_a_source_that_is_added_after_the_start_runs_until_shutdown(start):
+    began, tasks = asyncio.Event(), []
+
+    async def source():
+        tasks.append(asyncio.current_task())
+        began.set()
+        await asyncio.Event().wait()
+
+    async with start("- log: x") as runtime:
+        runtime.engine.add_source(source)
+        await asyncio.wait_for(began.wait(), 5)
+    assert [task.cancelled() for task in tasks] == [True]
+
+
 async def test_a_broken_link_does_not_hold_up_a_folder_and_a_bom_is_not_text(send):
     make("in", b="\ufeffcafé")
     Path("in/a").symlink_to("a")
@@ -343,7 +383,9 @@ async def test_one_polls_files_that_have_come_to_rest_are_aggregated(routes, sta
         ("${file:parent}/done/${file:onlyname}", {"in/done/a", "in/sub/done/b"}),
         ("./done", {"in/done/a", "in/sub/done/b"}),
         ("${file:parent}/../done/${file:onlyname}", {"done/a", "in/done/b"}),
-        ("${file:size}/${file:onlyname}", {"in/1/a", "in/sub/1/b"}),
+        ("${file:size}/${file:onlyname}&antExclude=**/1/**", {"in/1/a", "in/sub/1/b"}),
+        (".${file:size}/${file:onlyname}", {"in/.1/a", "in/sub/.1/b"}),
+        ("${file:onlyname}.old", {"in/a.old", "in/sub/b.old"}),
     ],
 )
 @in_virtual_time
@@ -354,6 +396,12 @@ async def test_a_moved_file_is_not_found_again(routes, start, move, left):
     async with start(f"- from: {{uri: 'file:in?recursive=true&move={move}', steps: [to: 'mock:read']}}"):
         await asyncio.sleep(5)
     assert (read.bodies, set(files(".")) - {"test.yaml"}) == ([b"1", b"2"], left)
+
+
+@pytest.mark.parametrize("option", ["move=", "moveFailed=day-", "move=../", "move={here}/in/"])
+def test_a_computed_folder_that_a_restart_would_read_again_is_a_mistake(mistakes, option):
+    uri = f"file:in?recursive=true&{option.format(here=Path.cwd())}${{date:now:dd}}/${{file:onlyname}}"
+    assert "would be read again" in mistakes(f"- from: {{uri: '{uri}', steps: [to: 'mock:read']}}")
 
 
 @pytest.mark.parametrize(("idempotent", "seen"), [("true", [b"1"]), ("false", [b"1", b"2"])])

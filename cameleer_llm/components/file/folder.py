@@ -109,6 +109,8 @@ class Move:
             raise ConfigError(
                 f"In '{written}', ${{file:parent}}/ and ../ can only come before any other ${{...}}."
             )
+        self.computes_folder = "/" in name and not name.startswith(".")
+        """Not counting a hidden one."""
         self._name_of = endpoint.template(name)
 
     async def __call__(self, path: Path, exchange: Exchange) -> Path:

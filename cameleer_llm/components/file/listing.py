@@ -38,12 +38,20 @@ class File(NamedTuple):
 
 
 class Listing:
-    def __init__(self, endpoint: Endpoint, folder: Path, options: FileOptions, moves: Iterable[Move]) -> None:
+    def __init__(self, endpoint: Endpoint, folder: Path, options: FileOptions, moves: list[Move]) -> None:
         self._folder, self._options = folder, options
         self._name_of = endpoint.template(options.file_name) if options.file_name else None
         self._is_wanted = _filter(options)
         self._orders = [_order(endpoint, each) for each in options.sort_by.split(";")]
         self._moved_to = [Path(os.path.normpath(move.folder)) for move in moves]
+        if options.recursive and not (options.ant_exclude or options.ant_include or options.file_name):
+            for move, target in zip(moves, self._moved_to, strict=True):
+                if move.computes_folder and (target == folder or not _first_name(target)):
+                    raise ConfigError(
+                        "With recursive=true, files that are moved to a computed folder would be read again. "
+                        "Start with a fixed folder, as in done/${date:now:yyyy}/${file:onlyname}, "
+                        "or leave those folders out with antExclude."
+                    )
 
     async def files(self, asker: Exchange) -> list[File]:
         name = self._name_of and await self._name_of(asker)
@@ -83,7 +91,7 @@ class Listing:
         # Files that have been moved away must not be found again.
         places = {(folder / target).resolve() for target in self._moved_to}
         # A relative one starts from each file's own folder, so it is known by its name at any depth.
-        skipped = {next((part for part in target.parts if part != ".."), "") for target in self._moved_to}
+        skipped = set(map(_first_name, self._moved_to))
         for parent, folders, names in os.walk(folder):
             folders[:] = [
                 each
@@ -94,6 +102,10 @@ class Listing:
             for name in names:
                 if name[0] != "." and self._is_wanted(below, name):
                     yield below + name, f"{parent}{os.sep}{name}"
+
+
+def _first_name(folder: Path) -> str:
+    return next((part for part in folder.parts if part != ".."), "")
 
 
 def _filter(options: FileOptions) -> Callable[[str, str], bool]:

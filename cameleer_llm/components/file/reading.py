@@ -27,6 +27,9 @@ from cameleer_llm.store import Transaction, keys, sources
 log = logging.getLogger("cameleer")
 
 _POLL_ENRICH_INTERVAL = 0.05
+_FILES_FOR_A_SECOND = 10_000
+"""A listing serves later polls for this long, so that listing stays a small share of draining a folder."""
+_ALWAYS_LISTED_BELOW = 100
 
 
 class Inbox:
@@ -37,9 +40,12 @@ class Inbox:
         options = self.options
         self._move = Move(endpoint, options.move)
         self._move_failed = Move(endpoint, options.move_failed) if options.move_failed else None
-        self._listing = Listing(endpoint, self.folder, options, filter(None, [self._move, self._move_failed]))
+        self._listing = Listing(
+            endpoint, self.folder, options, [*filter(None, [self._move, self._move_failed])]
+        )
         self._remembers = options.noop if options.idempotent is None else options.idempotent
-        self._is_shared = options.noop and not self._remembers
+        self.is_shared = options.noop and not self._remembers
+        """Every taker gets the same file."""
         self._busy: set[str] = set()
         self._done: set[str] = set()
         """Files that are finished with but still in sight: moved within the folder, or stuck."""
@@ -89,18 +95,29 @@ class Inbox:
         if not self._is_free(listed):
             return False
         with ExitStack() as undo:
-            if not self._is_shared:
+            if not self.is_shared:
                 self._busy.add(listed.path)
                 undo.callback(self._busy.discard, listed.path)
-            if (file := await asyncio.to_thread(self._listing.look_at, listed.name, listed.path)) is None:
+            file, content = await asyncio.to_thread(self._load, listed)
+            if file is None:
                 return False
-            if not self._is_shared:
+            if not self.is_shared:
                 await exchange.begin_effect()
                 exchange.unit.at_end(lambda failure: self._dispose(file, exchange, failure))
             undo.pop_all()
         exchange.headers.update(file.headers())
-        exchange.body = await asyncio.to_thread(self._read, file)
+        if isinstance(content, RouteError):  # Only now, so that it is disposed of as any failure is.
+            raise content
+        exchange.body = content
         return True
+
+    def _load(self, listed: File) -> tuple[File | None, str | bytes | RouteError | None]:
+        """Looks again and reads, in one trip to a thread: the trip costs more than a small file does."""
+        file = self._listing.look_at(listed.name, listed.path)
+        try:
+            return file, file and self._read(file)
+        except RouteError as error:
+            return file, error
 
     def _read(self, file: File) -> str | bytes:
         if file.size > MAX_BODY_BYTES:
@@ -177,6 +194,8 @@ def consume(endpoint: Endpoint, route: Route) -> None:
 def poll(endpoint: Endpoint) -> Poller:
     inbox, engine = Inbox(endpoint), endpoint.engine
     lease = engine.properties.settings(MainSettings).source_lease
+    rest: Iterator[File] = iter(())
+    rest_expires = -math.inf
 
     async def reserve(file: File, exchange: Exchange) -> bool:
         """Keeps other processes off a file until the exchange has ended, and so has moved it away."""
@@ -188,13 +207,24 @@ def poll(endpoint: Endpoint) -> Poller:
         exchange.unit.at_end(lambda _: hold.release())
         return True
 
+    async def take_one(files: Iterator[File], exchange: Exchange) -> bool:
+        for file in files:
+            if await reserve(file, exchange) and await inbox.take(file, exchange):
+                return True
+        return False
+
     async def take(exchange: Exchange, timeout: float | None) -> bool:
+        nonlocal rest, rest_expires
         clock = asyncio.get_running_loop().time
         deadline = math.inf if timeout is None else clock() + timeout
+        if clock() < rest_expires and await take_one(rest, exchange):
+            return True
         while True:
-            for file in await inbox.waiting(exchange):
-                if await reserve(file, exchange) and await inbox.take(file, exchange):
-                    return True
+            files = await inbox.waiting(exchange)
+            is_kept = len(files) >= _ALWAYS_LISTED_BELOW and not inbox.is_shared
+            rest, rest_expires = iter(files), clock() + len(files) / _FILES_FOR_A_SECOND * is_kept
+            if await take_one(rest, exchange):
+                return True
             if clock() >= deadline:
                 return False
             await asyncio.sleep(min(_POLL_ENRICH_INTERVAL, deadline - clock()))
