@@ -1,3 +1,4 @@
+import csv
 import json
 from datetime import datetime
 from decimal import Decimal
@@ -336,3 +337,10 @@ def test_the_bound_on_json_nesting_is_exact(opening, innermost, closing):
 
 async def test_a_csv_value_may_be_long(send):
     assert (await send("- unmarshal: {csv: {}}", "a," + "x" * 200_000)).body == [["a", "x" * 200_000]]
+    assert csv.field_size_limit() == 128 * 2**10  # The host program's is left alone.
+
+
+async def test_brackets_that_are_never_closed_are_read_once(send):
+    text = "[a, " * 30_000 + "or "  # Minutes, if the search for JSON starts again at each.
+    reply = await send(f"""- setBody: {{simple: '{text}["${{body}}"]'}}""", 'x"')
+    assert reply.body == text + r'["x\""]'

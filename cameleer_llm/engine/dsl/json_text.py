@@ -9,8 +9,9 @@ SLOT = "\ufdd0"
 
 _WORD = rf"[\w.+{SLOT}-]+"
 _OBJECT = rf'\{{\s*(?:"|{SLOT}\s*[:,])'
-_ARRAY = rf'\[\s*(?:(?:{_WORD}|\[[^\[\]"]*\]|\{{\}})\s*,\s*|\[\s*)*(?:"|{_OBJECT})'
-_OPENING = re.compile(f"{_OBJECT}|{_ARRAY}")
+_ARRAY = rf'\[\s*(?:(?:{_WORD}|\[(?:(?!{_OBJECT})[^\[\]"])*\]|\{{\}})\s*,\s*|\[\s*)*'
+# Brackets that lead to no JSON match too. Otherwise the search would start again at each of them.
+_OPENING = re.compile(rf'{_OBJECT}|{_ARRAY}(?:"|{_OBJECT}|(?P<is_text>))')
 _TOKEN = re.compile(rf'(?P<string>"(?:[^"\\]|\\.?)*+(?P<closed>")?)|(?P<word>{_WORD})|\S', re.DOTALL)
 
 Role = Literal["string", "open string", "key", "value", "items", "members"]
@@ -26,6 +27,9 @@ def spans(outline: str) -> Iterator[Span]:
     """The strings, and the bare words that hold a slot, from each opening bracket to its match."""
     position = 0
     while opening := _OPENING.search(outline, position):
+        if opening["is_text"] is not None:
+            position = opening.end()
+            continue
         brackets: list[str] = []
         previous = ""
         for token in _TOKEN.finditer(outline, opening.start()):

@@ -5,6 +5,9 @@ import binascii
 import csv
 import io
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from importlib.util import find_spec, module_from_spec
+from types import ModuleType
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
@@ -103,6 +106,17 @@ def base64_text(options: Base64Options) -> Format:
     return Format(marshal, unmarshal)
 
 
+@cache
+def _csv_parser() -> ModuleType:
+    """A second instance of the module behind `csv`, whose limit of 128 KiB a value is the host program's."""
+    spec = find_spec("_csv")
+    assert spec and spec.loader
+    parser = module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(MAX_BODY_BYTES)
+    return parser
+
+
 def csv_rows(options: CsvOptions) -> Format:
     """A list of rows, each a list or a map of texts."""
     delimiter = unescape(options.delimiter)
@@ -110,7 +124,7 @@ def csv_rows(options: CsvOptions) -> Format:
         raise ConfigError("'delimiter' and 'quote' are one character each, and differ.")
     dialect: dict[str, Any] = {"delimiter": delimiter, "quotechar": options.quote}
     trims, as_list = options.trim or options.ignore_surrounding_spaces, converter("List")
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_BODY_BYTES))  # Or one value could have just 128 KiB.
+    parser = _csv_parser()
 
     def marshal(body: Any) -> bytes:
         rows = body if isinstance(body, list | tuple) else [body]
@@ -128,10 +142,10 @@ def csv_rows(options: CsvOptions) -> Format:
 
     def unmarshal(body: Any) -> list[Any]:
         lines = io.StringIO(to_text(body).removeprefix("\ufeff"), newline="")
-        reader = csv.reader(lines, strict=True, skipinitialspace=trims, **dialect)
+        reader = parser.reader(lines, strict=True, skipinitialspace=trims, **dialect)
         try:
             rows = [[value.strip() for value in row] if trims else row for row in reader if row]
-        except csv.Error as error:
+        except parser.Error as error:
             raise RouteError(
                 "IOException", f"Line {reader.line_num} is not CSV: {error}.", status=400
             ) from None
