@@ -94,11 +94,5 @@ def _shape(target: Target) -> object:
 
 def _routes(runtime: Runtime) -> object:
     """What the route files say once their placeholders are filled in, without comments or layout."""
-
-    def plain(node: Node) -> object:
-        if isinstance(node.value, dict):
-            return {name: plain(child) for name, child in node.value.items()}
-        return list(map(plain, node.value)) if isinstance(node.value, list) else node.value
-
     trees = (Node(read_yaml(file), Place(file, 1)) for file in route_files(runtime.paths))
-    return [plain(runtime.engine.properties.fill(tree, Problems())) for tree in trees]
+    return [runtime.engine.properties.fill(tree, Problems()).plain() for tree in trees]

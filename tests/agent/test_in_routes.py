@@ -119,6 +119,12 @@ async def test_a_tool_gets_arguments_variables_and_properties_but_no_headers_of_
     }
 
 
+async def test_a_timeout_of_zero_is_none(shop):
+    tool = shop.refund({"delay": "10ms"}, say("Refunded"), timeout=0)
+    async with shop.runtime(tool, route("direct:ask", shop.agent())) as runtime:
+        assert ((await ask(runtime)).body, shop.told()) == ("Done", "Refunded")
+
+
 async def test_a_run_with_only_read_only_tools_touches_no_disk(shop):
     async with shop.runtime(shop.refund(readOnlyHint=True), route("direct:ask", shop.agent())) as runtime:
         assert (await ask(runtime)).body == "Done"

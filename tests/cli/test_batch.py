@@ -320,6 +320,14 @@ def test_a_route_is_billed_for_all_its_calls_and_its_sources_stay_off(sim, model
     assert (batch("direct:job").exit_code, batch("job", "-p", "word=from").exit_code, sim.count) == (0, 2, 4)
 
 
+def test_a_store_that_cannot_be_opened_means_it_could_not_start():
+    route({"saga": {"steps": [{"log": "x"}]}})
+    write("a")
+    Path("state.db").write_text("This is not a database. " * 10)
+    done = batch("direct:job", "--store", "sqlite:///state.db")
+    assert (done.exit_code, OUTPUT.exists()) == (2, False) and "state.db" in done.stderr
+
+
 def test_a_routes_effect_is_not_repeated_after_a_kill(shop):
     route({"to": shop.url})
     write(*"abcd")

@@ -75,6 +75,12 @@ def test_a_store_that_has_slipped_under_a_table_is_not_passed_over():
         invoke("keys", "create", "ada")
 
 
+@pytest.mark.parametrize("command", ["check", "run"])
+def test_a_property_without_a_value_is_a_usage_error(command):
+    done = invoke(command, "--property", "model")
+    assert done.exit_code == 2 and "NAME=VALUE" in done.stderr
+
+
 def test_ask_explains_a_name_from_the_config():
     invoke("init")
     assert "'chat' is a name for the gateway" in invoke("ask", "chat", "Hi").stderr

@@ -55,7 +55,9 @@ class ToolOptions(Options, frozen=True):
     )
     compensation: Annotated[str | None, "An endpoint that undoes it. Its body is the result."] = None
     reconcile: Annotated[str | None, "An endpoint that finds out an unknown outcome."] = None
-    timeout: Annotated[Duration | None, "After this the outcome is unknown. The route runs on."] = None
+    timeout: Annotated[
+        Duration | None, "After this the outcome is unknown, and the route runs on; 0 is none."
+    ] = None
 
 
 def consume(endpoint: Endpoint, route: Route) -> None:
