@@ -40,8 +40,8 @@ class _Job(NamedTuple):
 class Backlog:
     """Any event loop may add to it, and one thread works through it in order. An executor costs thrice as much."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, *, never_waits: bool) -> None:
+        self._database, self._never_waits = database, never_waits
         self._reset()
         with _forking:
             _backlogs.add(self)
@@ -54,6 +54,10 @@ class Backlog:
         self._busy_since: float | None = None
 
     async def run(self, query: Callable[[Transaction], T], mode: Mode | Literal["close"]) -> T:
+        if self._never_waits and mode != "close":  # The way to the thread and back costs more than a query.
+            await asyncio.sleep(0)
+            with self._connection_in_use:
+                return self._database.transact(query, mode)
         loop, asked_at = asyncio.get_running_loop(), monotonic()
         answer: asyncio.Future[T] = loop.create_future()
         if mode != "close" and asked_at - (self._busy_since or asked_at) >= 2 * WAIT_SECONDS:

@@ -44,7 +44,7 @@ class Store:
         self._database = _database_at(self._url)
         self.name = self._database.name
         self.file = self._database.file
-        self._backlog = Backlog(self._database)
+        self._backlog = Backlog(self._database, never_waits=self.is_in_memory)
         weakref.finalize(self, self._backlog.abandon).atexit = False
 
     @property
