@@ -21,7 +21,7 @@ from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.engine.settings import ServerSettings
 from cameleer_llm.server.access import require_admin
 from cameleer_llm.server.bodies import read_object
-from cameleer_llm.server.paging import page_of, place_in
+from cameleer_llm.server.paging import page_of, place_in, place_of_call
 from cameleer_llm.server.replies import json_reply
 from cameleer_llm.store import Store, Transaction, calls, runs
 
@@ -78,7 +78,7 @@ def ledger_routes(engine: Engine) -> list[Route]:
         found = await reader.read(
             calls.pending_after, place_in(request.query_params), CALLS_IN_A_PAGE + 1, whose
         )
-        shown, after = page_of(found, CALLS_IN_A_PAGE, lambda call: f"{call.asked_at}~{call.id}")
+        shown, after = page_of(found, CALLS_IN_A_PAGE, place_of_call)
         return json_reply({"calls": [call_report(call) for call in shown], "next": after})
 
     async def approve(request: Request) -> Response:

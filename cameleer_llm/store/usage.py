@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -104,7 +104,16 @@ def summed(tx: Transaction, since: float, key: str | None) -> dict[tuple[str, st
     return {(name, model): Totals(*sums) for name, model, *sums in found}
 
 
-def of_key(tx: Transaction, key: str, days: int) -> Totals:
-    """Today, by UTC, is the last of the days."""
-    sql = f"SELECT {_SUMS} FROM usage_days WHERE key_name = ? AND day > ? GROUP BY key_name"
-    return next((Totals(*sums) for sums in tx.rows(sql, key, int(tx.now // 86400) - days)), Totals())
+class Use(NamedTuple):
+    answers: int = 0
+    cost: float = 0.0
+    saved: float = 0.0
+
+
+def of_key(tx: Transaction, key: str, days: int) -> Use:
+    """Today, by UTC, is the last of the days. Summing every column for a `Totals` takes twice as long."""
+    sql = """SELECT SUM(calls - failures + hits), SUM(cost),
+            SUM(saved_by_cache + saved_by_coalescing + saved_by_prompt_cache - prompt_cache_premium)
+        FROM usage_days WHERE key_name = ? AND day > ?"""
+    [sums] = tx.rows(sql, key, int(tx.now // 86400) - days)
+    return Use() if sums[0] is None else Use(*sums)

@@ -197,6 +197,13 @@ async def test_usage_adds_up_in_plain_numbers_and_sorts_by_bytes(store, race):
     assert list(await store.read(usage.summed, 0, "ada")) == [("ada", "m")]
 
 
+async def test_a_keys_use_is_what_its_totals_come_to(store):
+    totals = usage.Totals(*(2**n for n in range(len(usage.COUNTS))))
+    await store.run(usage.add, {("ada", "m"): totals, ("bob", "m"): totals})
+    assert await store.read(usage.of_key, "ada", 2) == (totals.answers, totals.cost, totals.saved)
+    assert await store.read(usage.of_key, "nobody", 2) == (0, 0, 0)
+
+
 async def test_usage_since_any_hour_counts_each_later_call_once(store):
     hours = range(20, 75)
 

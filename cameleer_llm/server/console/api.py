@@ -16,13 +16,14 @@ from cameleer_llm.engine.lifecycle import Engine
 from cameleer_llm.server.console.charts import RANGES, Span, charts, health
 from cameleer_llm.server.console.timeline import prompt_of, timeline, waiting_call
 from cameleer_llm.server.ledger import Reader
-from cameleer_llm.server.paging import page_of, place_in
+from cameleer_llm.server.paging import page_of, place_in, place_of_call, place_of_run
 from cameleer_llm.server.replies import json_reply
 from cameleer_llm.store import Transaction, allowances, calls, runs, usage
 from cameleer_llm.store.access_keys import AccessKey
 
 PAGE = 25
 ARGUMENT_CHARS_IN_A_PAGE = 1_000_000
+_PERIODS = {"today": 1, "month": 30}
 
 Query = Mapping[str, str]
 
@@ -59,13 +60,13 @@ def _inbox(tx: Transaction, query: Query) -> Json:
     found = calls.pending_after(tx, place_in(query), PAGE + 1, None)
     sizes = accumulate(len(call.arguments) for call in found[:PAGE])
     fitting = sum(size <= ARGUMENT_CHARS_IN_A_PAGE for size in sizes)
-    shown, after = page_of(found, max(fitting, 1), lambda call: f"{call.asked_at}~{call.id}")
+    shown, after = page_of(found, max(fitting, 1), place_of_call)
     return {"calls": [waiting_call(tx, call) for call in shown], "next": after}
 
 
 def _runs(tx: Transaction, query: Query) -> Json:
     found = runs.recent(tx, query.get("status"), PAGE + 1, place_in(query))
-    shown, after = page_of(found, PAGE, lambda run: f"{run.started_at}~{run.id}")
+    shown, after = page_of(found, PAGE, place_of_run)
     return {"runs": [run_summary(run) | {"prompt": prompt_of(run)} for run in shown], "next": after}
 
 
@@ -75,11 +76,7 @@ def _run(tx: Transaction, query: Query) -> Json:
 
 def _keys(tx: Transaction, query: Query) -> Json:
     def use_of(name: str) -> Json:
-        periods = {"today": usage.of_key(tx, name, 1), "month": usage.of_key(tx, name, 30)}
-        return {
-            period: {"answers": used.answers, "cost": used.cost, "saved": used.saved}
-            for period, used in periods.items()
-        }
+        return {period: usage.of_key(tx, name, days)._asdict() for period, days in _PERIODS.items()}
 
     def report(key: AccessKey) -> Json:
         grants = key.granted
