@@ -61,6 +61,9 @@ class McpServer:
             raise ConfigError("For an MCP server, headers go with a url, and args and env with a command.")
         if isinstance(args, str):
             raise ConfigError("An MCP server's args are a list, with one item for each argument.")
+        for name, value in {**(headers or {}), **(env or {})}.items():
+            if not isinstance(value, str):  # Such as None, for a variable that is not set.
+                raise ConfigError(f"For an MCP server, {name} must be text, not {type(value).__name__}.")
         self.url, self.headers = url, dict(headers or {})
         self.command, self.args, self.env = (
             os.fspath(command or ""),

@@ -150,6 +150,8 @@ async def test_headers_carry_a_key_that_no_error_shows(shop, sim, ask):
     assert shop.refunds == ["ada"]
     with pytest.raises(ConfigError, match=r"no-such-program is not available: No such file"):
         await McpServer(command="./no-such-program").connect()
+    with pytest.raises(ConfigError, match="TOKEN must be text, not NoneType"):
+        McpServer(command="server", env={"TOKEN": None})
 
 
 def with_server(sim, **options):
