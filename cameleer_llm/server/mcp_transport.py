@@ -73,7 +73,7 @@ class Transport:
         ):
             match message:
                 case {"jsonrpc": "2.0", "id": call_id, "method": "tools/call", "params": dict(params)}:
-                    if type(call_id) in (int, str):
+                    if type(call_id) in (int, str) and len(message) == 4:  # With `error`, it is no call.
                         return json_reply(await _answer(runner, call_id, params))
         return None
 

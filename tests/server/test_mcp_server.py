@@ -141,6 +141,7 @@ async def test_the_short_cut_answers_as_the_library_does(shop, monkeypatch):
         (call_to("photo"), {"Content-Type": "text/plain"}),
         (call_to("photo"), {"Accept": "text/html"}),
         (call_to("photo"), {"MCP-Protocol-Version": "1999-01-01"}),
+        (call_to("photo", error={"code": 1, "message": "So it is an answer."}), {}),
     ]
 
     async def answers():
@@ -156,7 +157,7 @@ async def test_the_short_cut_answers_as_the_library_does(shop, monkeypatch):
         monkeypatch.setattr("cameleer_llm.server.mcp_transport.Transport._short_cut", never)
         assert ours == await answers()
         assert (await shop.get("/mcp")).status == 405
-    assert [status for status, _ in ours] == [200] * len(taken) + [400] * 6 + [406, 400]
+    assert [status for status, _ in ours] == [200] * len(taken) + [400] * 6 + [406, 400, 202]
 
 
 async def test_calls_with_one_id_at_one_time_stay_their_own_callers(shop):
