@@ -38,7 +38,7 @@ BOUNDS = {
     "A route, properties or resource file": "engine.dsl.files:MAX_FILE_BYTES",
     "YAML nesting": "engine.dsl.files:MAX_DEPTH",
     "YAML nodes in a file, with aliases expanded": "engine.dsl.files:MAX_NODES",
-    "Query or form parameters": "server.rest:MAX_PARAMETERS",
+    "Query or form parameters": "server.rest_request:MAX_PARAMETERS",
     "Routes calling routes": "engine.routes:MAX_ROUTE_DEPTH",
     "Simple functions inside functions": "engine.languages.simple:MAX_DEPTH",
     "Rounds of a loop; messages in a group; names that a `file:` source remembers": "engine.values:MAX_ITEMS",
