@@ -94,8 +94,8 @@ async def test_a_commit_that_may_have_been_made_is_not_made_again(store, monkeyp
     assert ([type(each) for each in ends], await notes(store)) == ([StoreError] * 2, ["a", "b"])
 
 
-async def test_a_store_that_is_dropped_leaves_no_thread():
-    store = Store("memory:")
+async def test_a_store_that_is_dropped_leaves_no_thread(tmp_path):
+    store = Store(f"sqlite:///{tmp_path}/state.db")
     thread = await store.run(lambda _, kept: threading.current_thread(), store)
     del store
     await until(lambda: gc.collect() >= 0 and not thread.is_alive())
