@@ -62,7 +62,8 @@ class Backlog:
         answer: asyncio.Future[T] = loop.create_future()
         if mode != "close" and asked_at - (self._busy_since or asked_at) >= 2 * WAIT_SECONDS:
             self._give_up(answer)
-            return answer.result()
+            if answer.done():
+                return answer.result()
         if self._has_thread.acquire(blocking=False):
             threading.Thread(target=self._work, name="cameleer-store", daemon=True).start()
         timer = loop.call_later(2 * WAIT_SECONDS, self._give_up, answer)
@@ -82,7 +83,7 @@ class Backlog:
         self._jobs.put(None)
 
     def _give_up(self, answer: asyncio.Future[Any]) -> None:
-        if not answer.done():
+        if not answer.done() and not self._database.is_migrating:
             self._database.interrupt()
             answer.set_exception(self._too_slow())
 

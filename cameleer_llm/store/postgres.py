@@ -52,7 +52,7 @@ _CLASHES = (errors.SerializationFailure, errors.DeadlockDetected, errors.UniqueV
 
 class Postgres:
     file: Path | None = None
-    exists = True
+    exists, is_migrating = True, False
 
     def __init__(self, url: str) -> None:
         self._settings: dict[str, Any] = _DEFAULTS | _parsed(url)
@@ -120,7 +120,7 @@ class Postgres:
             connection.adapters.register_loader("numeric", _PlainNumber)
             connection.execute(_SESSION.format(stall=STALL_SECONDS))
             session = _Session(connection)
-            migrate(tx := _Begun(session, _MIGRATING), self.name, _with_sqlite_types)
+            migrate(tx := _Begun(session, _MIGRATING), self, _with_sqlite_types)
             tx.commit()
             connection.execute(f"SET statement_timeout = {WAIT_SECONDS * 1000:.0f}")
         except BaseException:

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class Sqlite:
+    is_migrating = False
+
     def __init__(self, file: Path | None) -> None:
         self.file, self.name = file, str(file or "in memory")
         self._connection: sqlite3.Connection | None = None
@@ -52,7 +54,7 @@ class Sqlite:
         try:
             _use_write_ahead_log(connection)
             connection.execute("PRAGMA synchronous = FULL")
-            _transact(connection, lambda tx: migrate(tx, self.name), "IMMEDIATE")
+            _transact(connection, lambda tx: migrate(tx, self), "IMMEDIATE")
         except BaseException:
             connection.close()
             raise

@@ -44,6 +44,8 @@ class Database(Protocol):
     name: str
     """Fit to show: it has no password."""
     file: Path | None
+    is_migrating: bool
+    """That takes as long as the data needs. Given up on, it would be rolled back, and the store would never open."""
 
     @property
     def exists(self) -> bool: ...

@@ -14,8 +14,10 @@ from cameleer_llm.store import (
     access_keys,
     allowances,
     audit,
+    backlog,
     calls,
     keys,
+    migration,
     runs,
     sagas,
     usage,
@@ -58,6 +60,18 @@ def claim(tx, identity, owner="me", *, key=None, status="approved", lease=60, ru
 async def test_nodes_that_start_together_migrate_once(race):
     versions = await race(lambda tx, _: tx.rows("SELECT version FROM store_format ORDER BY version"))
     assert versions == [[(number + 1,) for number in range(len(MIGRATIONS))]] * NODES
+
+
+async def test_a_migration_may_take_longer_than_a_query(store, open_store, url, monkeypatch):
+    await store.run(sagas.due)
+
+    def slow_statements():
+        time.sleep(0.6)
+        yield "CREATE TABLE later (id INTEGER)"
+
+    monkeypatch.setattr(migration, "MIGRATIONS", [*MIGRATIONS, slow_statements()])
+    monkeypatch.setattr(backlog, "WAIT_SECONDS", 0.2)
+    assert await open_store(url).read(lambda tx: tx.rows("SELECT * FROM later")) == []
 
 
 async def test_a_newer_format_is_refused(store, open_store, url):
