@@ -6,7 +6,9 @@ import json
 import pytest
 
 from cameleer_llm import Model, ModelError
+from cameleer_llm.core.stream import ToolCallDelta, ToolCallStart
 from cameleer_llm.providers import anthropic, openai_chat, openai_responses
+from cameleer_llm.server.gateway.clients import writing
 from cameleer_llm.server.gateway.clients.chat import ChatAsked
 from cameleer_llm.testing import Answer, Fault, Simulator, Verbatim
 from tests.gateway.sdks import FORMATS, HI, OWN_API, SDK_ERRORS, gateway
@@ -213,6 +215,14 @@ async def test_errors_are_in_the_clients_format(sim, form):
             await served.sdks[form].ask("m", HI, True)
     assert type(caught.value).__name__ == "BadRequestError"
     assert caught.value.body["type"] == ("error" if form == "messages" else "invalid_request_error")
+
+
+def test_a_long_translated_tool_call_keeps_the_connection_alive(monkeypatch):
+    writer = ChatAsked(b'{"model": "m", "messages": []}', []).writer()
+    assert b"assistant" in writer.write([ToolCallStart(0, "x", "read")])
+    assert writer.write([ToolCallDelta(0, "{")]) == b""
+    monkeypatch.setattr(writing, "KEEP_ALIVE_SECONDS", 0)
+    assert writer.write([ToolCallDelta(0, " "), ToolCallDelta(0, "}")]) == writer.keep_alive() != b""
 
 
 def test_a_custom_tools_input_is_relayed_as_it_comes():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from time import monotonic
 
 from cameleer_llm.core.reply import Reply
-from cameleer_llm.core.stream import Event, Frames, ReasoningDelta, TextDelta
+from cameleer_llm.core.stream import Event, Frames, ReasoningDelta, TextDelta, ToolCallDelta
 from cameleer_llm.server.gateway.clients.refusal import Refusal
 
 KEEP_ALIVE_SECONDS = 10.0
@@ -55,7 +55,11 @@ class StreamWriter(ABC):
     def write(self, events: Sequence[Event]) -> bytes:
         if self.relayed and len(events) == 1 and type(only := events[0]) is Frames:
             return only.data
-        return b"".join([self._write(event) for event in events])
+        data = b"".join([self._write(event) for event in events if type(event) is not ToolCallDelta])
+        if data or not self._began or monotonic() - self._kept_alive < KEEP_ALIVE_SECONDS:
+            return data
+        self._kept_alive = monotonic()
+        return self.keep_alive()
 
     def _write(self, event: Event) -> bytes:
         if self._wrote_text and type(event) is TextDelta:
@@ -67,12 +71,7 @@ class StreamWriter(ABC):
         if isinstance(event, TextDelta):
             self._wrote_text = True
             return opening + self.text(event.text)
-        if isinstance(event, ReasoningDelta):
-            return opening + self.reasoning(event.text)
-        if monotonic() - self._kept_alive < KEEP_ALIVE_SECONDS:
-            return opening
-        self._kept_alive = monotonic()
-        return opening + self.keep_alive()
+        return opening + self.reasoning(event.text) if isinstance(event, ReasoningDelta) else opening
 
     def begin(self) -> bytes:
         if self._began or self.relayed:

@@ -41,6 +41,8 @@ class MessagesTranslation(Translation):
             raise ValueError(f"'{role}' is not a role")
         if len(turn) > 2:
             self.drop_others(turn, ("role", "content"), "messages[]")
+        if type(content) is list and len(content) == 1 and len(only := content[0]) == 2:
+            content = text_of(only["text"]) if only["type"] == "text" else content
         if isinstance(content, str):
             return [Message(role, (Text(content),))]
         if role == "assistant":

@@ -88,6 +88,8 @@ class ResponsesTranslation(Translation):
 
     def _assistant(self, items: list[Part]) -> Message:
         """One turn, from the items that stand side by side."""
+        if len(items) == 1 and type(only := items[0]) is Text and only.opaque is None:
+            return Message("assistant", (only,))
         items, in_call_id = without_tokens(items)
         parts, kept, token = [], [], ""
         for part in items:
