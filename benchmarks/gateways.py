@@ -60,9 +60,11 @@ class Gateway:
     def check_account(self, calls: int) -> None:
         """That what should have handled these calls did."""
 
-    def microseconds(self, path: str, body: dict, check: Callable[[bytes], None], seconds: float) -> float:
+    def microseconds(
+        self, path: str, body: dict, check: Callable[[bytes], None], seconds: float, headers=None
+    ) -> float:
         """The server's CPU time for a request, one at a time."""
-        request, replies = load.requests(path, self.key, body), []
+        request, replies = load.requests(path, self.key, body, headers), []
         # One untimed request finds room for the large buffers. A stream has none, and takes long.
         if not (self.is_warm and body.get("stream")):
             uvloop.run(load.saturate(self.port, request, check, 1, 0 if self.is_warm else self.warm_seconds))

@@ -110,7 +110,9 @@ DOORS = {
     "REST effect": ("/tools/act", None, "/effect"),
     "MCP tool": ("/mcp", "look", "/echo"),
     "MCP effect": ("/mcp", "act", "/effect"),
+    "MCP 2026 tool": ("/mcp", "look", "/echo"),
 }
+MCP_2026 = "2026-07-28"
 
 
 def tool_server(stack):
@@ -122,19 +124,19 @@ def served(subject, stack, size):
     door, base = subject.split(", ")
     (path, tool, bare_path), text = DOORS[door], text_of(BYTES[base] * size)
     body = {"text": f"{load.NUMBER} {text}"}
+    params, headers = {"name": tool, "arguments": body}, {}
+    if "2026" in door:
+        envelope = {"protocolVersion": MCP_2026, "clientCapabilities": {}}
+        params["_meta"] = {f"io.modelcontextprotocol/{name}": value for name, value in envelope.items()}
+        headers = {"MCP-Protocol-Version": MCP_2026, "Mcp-Method": "tools/call", "Mcp-Name": tool}
     if tool:
-        body = {
-            "jsonrpc": "2.0",
-            "id": 1,
-            "method": "tools/call",
-            "params": {"name": tool, "arguments": body},
-        }
+        body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
 
     def check(reply):
         assert text.encode() in reply and b'"isError":true' not in reply, reply[:300]
 
     return (
-        stack.once(tool_server).microseconds(path, body, check, SECONDS),
+        stack.once(tool_server).microseconds(path, body, check, SECONDS, headers),
         stack.once(bare_server, "unused").microseconds(bare_path, body, check, SECONDS),
     )
 
