@@ -67,6 +67,9 @@ def load_config(path: str | os.PathLike[str] | None = None, *, trust_folder: boo
         raise ConfigError(f"{file}: the file is not UTF-8. Save it with that encoding.") from None
     except OSError as error:
         raise ConfigError(f"{file}: {error.strerror}.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = " For LiteLLM's config.yaml, see docs/litellm.md." if file.suffix in (".yaml", ".yml") else ""
+        raise ConfigError(f"{file}: this is not TOML: {error}.{hint}") from None
     except ValueError as error:
         raise ConfigError(f"{file}: {error}") from None
 
@@ -91,10 +94,10 @@ def _check(tables: Json) -> None:
                 f"'{name}' is under [models]. Move it to the top of the file, above every [table]."
             )
         for field in _table(model).keys() - ModelGroup.__struct_fields__:
-            raise ValueError(
-                f"[models.{name}] has no '{field}'. {suggest(field, ModelGroup.__struct_fields__)} "
-                f'If the name has a dot, it needs quotes: "{name}.{field}".'
-            )
+            hint = suggest(field, ModelGroup.__struct_fields__)
+            if not hint.startswith("Did you mean"):
+                hint += f' If the name has a dot, it needs quotes: "{name}.{field}".'
+            raise ValueError(f"[models.{name}] has no '{field}'. {hint}")
         _check_type(f"models.{name}", model, str | ModelGroup)
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import math
+from contextlib import suppress
 from typing import Any, get_args
 
 import click
@@ -19,12 +20,19 @@ def _listed(given: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, ",".join(given).split(","))))
 
 
+def _dollars(given: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (amount := float(given.removeprefix("$"))) < math.inf:
+            return amount
+    raise ValueError("write an amount in dollars, such as 2.50.")
+
+
 @keys.command()
 @click.argument("name")
 @click.option("--tools", multiple=True, metavar="TAGS", help="The tools that it reaches, such as shop,crm*.")
 @click.option("--admin", is_flag=True, help="It sees every run, and decides calls.")
 @click.option("--models", multiple=True, metavar="NAMES", help="The gateway's models, such as fast,groq/*.")
-@click.option("--budget", type=click.FloatRange(0), metavar="USD", help="The most that it may spend.")
+@click.option("--budget", type=_dollars, metavar="USD", help="The most that it may spend.")
 @click.option(
     "--period",
     type=click.Choice(get_args(access_keys.Period)),
@@ -33,16 +41,12 @@ def _listed(given: tuple[str, ...]) -> tuple[str, ...]:
 )
 @click.option("--rpm", type=click.IntRange(1), metavar="N", help="Gateway requests a minute.")
 @click.option("--tpm", type=click.IntRange(1), metavar="N", help="Tokens a minute.")
-@click.option(
-    "--concurrency", type=click.IntRange(1), metavar="N", help="Gateway requests at once, in each server."
-)
+@click.option("--concurrency", type=click.IntRange(1), metavar="N", help="Gateway requests at once.")
 @with_store
 def create(name: str, tools: tuple[str, ...], models: tuple[str, ...], store: Store, **others: Any) -> None:
     """Print a new key, once. From the first one on, the server asks every caller for a key."""
     access_keys.check_name(name)
     grants = access_keys.Grants(tools=_listed(tools), models=_listed(models), **others)
-    if grants.budget is not None and not math.isfinite(grants.budget):
-        fail("--budget is an amount in dollars.")
     if grants.budget is None and grants.period != "total":
         fail("--period needs a --budget.")
     if models and not grants.models:

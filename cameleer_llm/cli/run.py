@@ -35,7 +35,9 @@ COLLECTOR_THRESHOLDS = 10_000, 2, 2
 @click.command()
 @paths_argument
 @click.option("--host", help="The address to listen on (default: 127.0.0.1).")
-@click.option("--port", type=int, help="The port (default: 8080); 0 picks a free one.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), metavar="N", help="The port (default: 8080); 0 picks a free one."
+)
 @click.option(
     "--workers",
     type=click.IntRange(1, MAX_WORKERS),

@@ -6,6 +6,8 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar
 
+import click
+
 from cameleer_llm.cli.options import Command, config_option, store_option
 from cameleer_llm.config import load_config
 from cameleer_llm.core.errors import ConfigError
@@ -32,7 +34,11 @@ def with_store(command: Command) -> Command:
 
 def rows(store: Store, query: Callable[[Transaction], list[T]]) -> list[T]:
     """There are none if there is no store yet. Looking does not make one."""
-    return asyncio.run(store.run(query)) if store.exists else []
+    if store.exists:
+        return asyncio.run(store.run(query))
+    if store.file:  # An empty list alone would hide a mistyped name, or the wrong folder.
+        click.echo(f"There is no store at {store.file} yet.", err=True)
+    return []
 
 
 def transact(store: Store, query: Callable[[Transaction], T]) -> T:

@@ -114,7 +114,8 @@ def describe_malformed(error: Exception) -> str:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence to append to "unknown X": the nearest known name, or all of them."""
     by_lower = {candidate.lower(): candidate for candidate in known}
-    if nearest := difflib.get_close_matches(name.lower(), by_lower, n=1):
+    longer = [candidate for candidate in by_lower if candidate.startswith(f"{name.lower()}-")]
+    if nearest := difflib.get_close_matches(name.lower(), by_lower, n=1) or longer:
         return f"Did you mean '{by_lower[nearest[0]]}'?"
     return f"Choose from: {', '.join(sorted(by_lower.values()))}." if by_lower else "There are none."
 

@@ -121,6 +121,11 @@ def endpoint_for(scheme: str, operation: str) -> Endpoint:
 
 
 def resolve(endpoint: Endpoint, presets: Presets) -> Target:
+    for name, value in endpoint.options.items():
+        if isinstance(value, str) and (litellms := re.fullmatch(r"os\.environ/(\w+)", value)):
+            raise ConfigError(
+                f"Option '{name}': an environment variable is written {{{{env:{litellms[1]}}}}}."
+            )
     options = ModelOptions(**endpoint.options)
     provider = options.provider or _implied_provider(options, presets)
     vendor = presets.resolve(provider)

@@ -76,9 +76,14 @@ def create(tx: Transaction, name: str, grants: Grants) -> str:
     return secret
 
 
-def revoke(tx: Transaction, name: str) -> None:
+def named(tx: Transaction, name: str) -> AccessKey:
     if (key := AccessKey.first(tx, "name = ?", name)) is None:
         raise ConfigError(f"There is no key of that name. {suggest(name, (key.name for key in issued(tx)))}")
+    return key
+
+
+def revoke(tx: Transaction, name: str) -> None:
+    key = named(tx, name)
     key.update(tx, revoked_at=key.revoked_at or tx.now)
 
 

@@ -81,6 +81,32 @@ def test_a_property_without_a_value_is_a_usage_error(command):
     assert done.exit_code == 2 and "NAME=VALUE" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("file", "content", "command", "said"),
+    [
+        ("cameleer.toml", 'models.a = "groq/m?apiKey=os.environ/FOO"', "check", "is written {{env:FOO}}."),
+        ("cameleer.toml", 'models.a = "azure/m"', "check", "Did you mean 'azure-openai'?"),
+        ("cameleer.toml", '[models.a]\nendpoint = ["groq/m"]', "check", r"Did you mean 'endpoints'\?$"),
+        ("cameleer.toml", '[models]\na = "groq/m"', "check cameleer.toml", "with --config"),
+        ("config.yaml", "model_list: []", "run --config config.yaml", "not TOML.*litellm.md"),
+    ],
+)
+def test_a_mistake_with_the_config_is_named(file, content, command, said):
+    Path(file).write_text(content)
+    with pytest.raises(ConfigError, match=said):
+        invoke(*command.split())
+
+
+def test_an_empty_listing_does_not_hide_a_mistyped_name():
+    assert "no store at" in invoke("calls", "list", "--store", "sqlite:///nope.db").stderr
+    invoke("keys", "create", "team", "--budget", "$5")
+    assert "$5" in invoke("keys", "list").stdout
+    assert "no usage" in invoke("usage", "--key", "team", "--since", "30d").stdout
+    assert "24h or 30d" in invoke("usage", "--since", "30").stderr
+    with pytest.raises(ConfigError, match="Did you mean 'team'"):
+        invoke("usage", "--key", "tem")
+
+
 def test_ask_explains_a_name_from_the_config():
     invoke("init")
     assert "'chat' is a name for the gateway" in invoke("ask", "chat", "Hi").stderr

@@ -97,6 +97,8 @@ def read_yaml(file: Path) -> list[Node]:
         hint = (
             "Check the indentation (plain spaces, no tabs), and quote text that holds ': ' or starts with {."
         )
+        if file.suffix == ".toml":
+            hint = "Name a config file with --config."
         raise Problem(Place(file, mark.line + 1 if mark else 1), f"This is not YAML: {why}. {hint}") from None
     return [item for document in documents.items for item in document.items]
 
