@@ -43,12 +43,16 @@ async def batches(response: aiohttp.ClientResponse) -> AsyncIterator[tuple[bytes
         data = await response.read()
         yield data, [data]
         return
-    split, rest, found = _frames if "amazon" in response.content_type else _lines, b"", 0
+    split, held, found = _frames if "amazon" in response.content_type else _lines, [], 0
     async for data in response.content.iter_any():
-        texts, rest = split(rest + data)
+        held.append(data)
+        texts = []
+        if split is _frames or b"\n" in data:  # A long line is joined only once.
+            texts, rest = split(b"".join(held))
+            held = [rest] if rest else []
         found += len(texts)
         yield data, texts
-    assert found and not rest, "The floor did not read the whole stream."
+    assert found and not held, "The floor did not read the whole stream."
 
 
 async def decoding(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

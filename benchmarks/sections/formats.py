@@ -1,7 +1,10 @@
 """`Model` in each provider's format, through the sync facade, and as a step in a route."""
 
+import re
 from functools import partial
 from pathlib import Path
+
+import pybase64
 
 from benchmarks import floors
 from benchmarks.breadth import APIS, CASES, beside_floor, complete_sync, recording, samples, steady_worker
@@ -49,12 +52,16 @@ async def by_route(api, url, name, size):
 
 def by_floor(url, file):
     session, request = floors.session(), Path(file).read_bytes()
+    head, *rest = re.split(rb"([A-Za-z0-9+/]{100000,}=*)", request)
+    image = pybase64.b64decode(rest[0]) if rest else None
 
     async def call(body):
-        async with session.post(url, data=floors.encode(body)) as response:
+        # An image is given as bytes, and its base64 needs no escaping.
+        data = b"".join([head, pybase64.b64encode(image), rest[1]]) if image else floors.encode(body)
+        async with session.post(url, data=data) as response:
             await floors.read_all(response)
 
-    return samples(call, lambda _: floors.decode(request))
+    return samples(call, lambda _: None if image else floors.decode(request))
 
 
 def measure(job, api, name, stack, size):

@@ -156,14 +156,14 @@ def everyone(*, but: Sequence[str] = ()) -> list[str]:
     return [name for name in GATEWAYS if name not in but]
 
 
-def fastest(medians: Medians, names: list[str]) -> float:
-    """Of those that ran, which must include SMG."""
-    return max(medians[name]["req/s"] for name in {"SMG", *medians.keys() & names})
+def fastest(medians: Medians) -> float:
+    """Of the gateways that ran."""
+    return max(medians[name]["req/s"] for name in medians.keys() & GATEWAYS)
 
 
 HEADROOM = Target(
     "req/s: no gateway ÷ the fastest gateway",
-    lambda medians: medians["no gateway"]["req/s"] / fastest(medians, everyone()),
+    lambda medians: medians["no gateway"]["req/s"] / fastest(medians),
     at_least=1.5,
 )
 ROWS = [
@@ -186,11 +186,7 @@ ROWS = [
         [*everyone(), "no gateway"],
         partial(throughput, inputs.large(load.NUMBER)),
         [
-            Target(
-                "req/s: ours ÷ the fastest peer",
-                lambda medians: medians["ours"]["req/s"] / fastest(medians, PEERS),
-                at_least=2.5,
-            ),
+            *(ratio("req/s", "ours", peer, at_least=2.5) for peer in PEERS),
             ratio("req/s", "ours, to Anthropic", "SMG", at_least=1.5),
             level("MB", "ours", at_most=90),
             level("MB", "ours, to Anthropic", at_most=90),

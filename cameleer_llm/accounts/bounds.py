@@ -149,7 +149,7 @@ def _native_bounds(request: NativeRequest) -> Bounds:
                 unbounded_by = f"the tool {tool.type[:50]}" if tool.is_hosted else unbounded_by
     if request.outline.has_media:
         try:
-            tokens, documents = _input_tokens(request.translate())
+            tokens, documents = _input_tokens(request.translate([]))
         except ModelError:
             unbounded_by = "media that the gateway cannot read"
     tokens += predefined
@@ -221,4 +221,8 @@ def with_output_limit(request: Any, tokens: int) -> Any:
     names = _LIMIT_FIELDS[request.wire_format]
     fields = {name: value for name, value in request.fields.items() if name not in names}
     fields[names[0]] = msgspec.Raw(b"%d" % tokens)
-    return replace(request, fields=fields, translate=lambda: with_output_limit(request.translate(), tokens))
+    return replace(
+        request,
+        fields=fields,
+        translate=lambda dropped: with_output_limit(request.translate(dropped), tokens),
+    )

@@ -97,13 +97,14 @@ class NativeRequest(Call):
 
     wire_format: str
     fields: dict[str, msgspec.Raw]
-    translate: Callable[[], Request]
+    translate: Callable[[list[str]], Request]
+    """Adds what it cannot carry to the list: `dropped`, if the result is to be sent."""
     issuers: tuple[str, ...] = ()
     """Who signed the reasoning in it."""
     call_ids: tuple[str, ...] = ()
     headers: dict[str, str] = {}
     """The client's headers that belong to its format."""
-    conversation: Callable[[], Request] | None = None
+    conversation: Callable[[list[str]], Request] | None = None
     """Reads only the history and tools, for a provider that takes the other fields as they are."""
     dropped: list[str] = []
     withheld: tuple[str, ...] = ()

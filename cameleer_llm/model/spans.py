@@ -189,7 +189,7 @@ def _usage_of(usage: Usage, cost: float | None) -> Json:
 
 def _input_of(request: Call) -> str | None:
     with suppress(ModelError):  # One that cannot be translated may still pass through.
-        readable = request.translate() if isinstance(request, NativeRequest) else request
+        readable = request.translate([]) if isinstance(request, NativeRequest) else request
         return _written(readable.messages) if isinstance(readable, Request) else None
     return None
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from cameleer_llm.core.errors import ModelError
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.model_options import ModelOptions
+from cameleer_llm.providers.effort import budget_for
 from cameleer_llm.providers.target import Target
 
 MAX_BREAKPOINTS = 4
@@ -24,18 +25,6 @@ FINISH = {
     "content_filtered": "content_filter",
 }
 
-_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 24576}
-
-
-def effort_for(budget: int) -> str:
-    """For a model that takes no budget. Every model that takes an effort has these three."""
-    return next((effort for effort in ("low", "medium") if budget < 2 * _BUDGETS[effort]), "high")
-
-
-def budget_for(effort: str, max_tokens: int | None) -> int:
-    """For a model that takes no effort. It leaves room for the answer, but 1,024 is the least allowed."""
-    return max(min(_BUDGETS[effort], (max_tokens or 1 << 30) // 2), 1024)
-
 
 def thinking_fields(options: ModelOptions, target: Target) -> Json:
     effort, budget = options.reasoning_effort, options.thinking_budget
@@ -43,7 +32,7 @@ def thinking_fields(options: ModelOptions, target: Target) -> Json:
         return {"thinking": {"type": target.preset.thinking_off}}
     fields: Json = {}
     if effort and not budget and target.preset.thinking == "budget":
-        budget, effort = budget_for(effort, options.max_tokens), None
+        budget, effort = budget_for(effort, options.max_tokens, target.preset.least_thinking), None
     if effort:
         fields["output_config"] = {"effort": "low" if effort == "minimal" else effort}
     if budget:

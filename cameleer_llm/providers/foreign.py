@@ -7,8 +7,8 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from cameleer_llm.core.request import NativeRequest, Request
-from cameleer_llm.providers.claude import effort_for
 from cameleer_llm.providers.codec import WireFormat
+from cameleer_llm.providers.effort import effort_for
 from cameleer_llm.providers.hints import HINTS
 from cameleer_llm.providers.target import Target
 
@@ -16,7 +16,7 @@ from cameleer_llm.providers.target import Target
 def translated(
     native: NativeRequest, target: Target, wire_format: WireFormat, issuers: Container[str]
 ) -> Request:
-    request = native.translate()
+    request = native.translate(native.dropped)
     settings = dict(request.settings)
     for name in (*wire_format.lacks, *target.preset.rejects):
         if name in HINTS and (value := settings.pop(name, True)) is not True:

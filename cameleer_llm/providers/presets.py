@@ -73,6 +73,7 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True):
     thinking: Annotated[
         Literal["adaptive", "budget", "nova"] | None, "Anthropic, Bedrock, Gemini: how to ask for reasoning."
     ] = None
+    least_thinking: Annotated[int, "The smallest thinking budget that the model takes."] = 1024
     thinking_off: Annotated[str, "Claude: the thinking type for effort `none`."] = "disabled"
     rich_results: Annotated[bool, "Bedrock: tool results may hold images and a status."] = False
     caches_tools: Annotated[bool, "Bedrock: a cache point may follow the tools."] = True

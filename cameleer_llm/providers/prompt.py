@@ -69,16 +69,18 @@ class PromptMaker:
         """
         if refusal.kind != "invalid_request" or refusal.status not in (400, 422):
             return None
-        if native and (refused := [n for n in hints_named_in(refusal) if settings.get(n) is not None]):
-            settings = {name: value for name, value in settings.items() if name not in refused}
-        elif self._is_fallback and (refused := _hints_in(self._options(settings))):
-            settings = settings | dict.fromkeys(refused)
+        given = [name for name in HINTS if settings.get(name) is not None]
+        if self._is_fallback:
+            in_use = _hints_in(self._options(settings))
+            refused = [name for name in hints_named_in(refusal) if name in in_use] or in_use
+            plainer = settings | dict.fromkeys(refused)  # None also turns off the endpoint's own.
         else:
-            return None
-        if native:
-            for name in refused:
+            refused = [name for name in hints_named_in(refusal) if native and name in given]
+            plainer = {name: value for name, value in settings.items() if name not in refused}
+        for name in refused:
+            if native and name in given:
                 native.drop(name)
-        return settings
+        return plainer if refused else None
 
     def translated(self, request: NativeRequest) -> Request:
         return translated(request, self._target, self._format, self._issuers)
@@ -88,7 +90,7 @@ class PromptMaker:
         assert self._format.pass_through
         fields: Json = request.fields
         if not self.can_pass_through(request):
-            conversation = (request.conversation or request.translate)()
+            conversation = (request.conversation or request.translate)(request.dropped)
             if any(each.issuer and each.issuer not in self._issuers for each in conversation.messages):
                 request.drop("reasoning")
             kept = {name: value for name, value in fields.items() if name not in self._format.history_fields}

@@ -72,7 +72,7 @@ class Provider:
         ):
             for name in path.split("."):
                 stated = stated.get(name) if isinstance(stated, dict) else None
-            if isinstance(stated, int | float):
+            if isinstance(stated, int | float) and stated >= 0:  # Less would refill a budget.
                 result.charged = stated * self.target.preset.cost_unit
 
 
@@ -92,7 +92,7 @@ class ChatProvider(Provider):
         try:
             new_decoder, headers = self._format.stream_decoder, None
             if native:
-                if settings is None:  # It may have been translated for another attempt, or to be measured.
+                if settings is None:  # Another attempt may have gone without other things.
                     native.dropped[:] = native.withheld
                 if native.wire_format == target.api and self._format.relay and not self._output:
                     new_decoder, headers = self._format.relay, native.headers

@@ -370,3 +370,26 @@ async def test_a_call_that_timed_out_pays_for_what_may_have_been_written(sim):
         assert (await gateway.post("chat", max_tokens=10)).status == 504
     [row] = await usage()
     assert (row["output_tokens"], row["estimated"]) == (10, 1)
+
+
+def reply_with(**fields):
+    choice = {"message": {"role": "assistant", "content": "Hi"}, "finish_reason": "stop"}
+    return Verbatim(json.dumps({"choices": [choice]} | fields), headers={"content-type": "application/json"})
+
+
+async def test_a_negative_stated_cost_does_not_refill_a_budget(sim):
+    configure(f'm = "{endpoint(sim, "openai/gpt-4.1", provider="openrouter")}"')
+    team = await key("team", "--budget", "0.01")
+    sim.default = reply_with(usage={"prompt_tokens": 1, "completion_tokens": 900, "cost": -5})
+    async with serving() as served:
+        assert [(await served.post("chat", team, max_tokens=900)).status for _ in range(2)] == [200, 429]
+
+
+async def test_measuring_a_request_drops_nothing_from_it(sim):
+    configure(f'm = "{endpoint(sim)}"')
+    team, sim.default = await key("team"), reply_with()
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    async with serving() as served:
+        response = await served.post("chat", team, messages=[{"role": "user", "content": [image]}], user="u")
+    assert (response.headers["x-cameleer-usage"], sim.requests[0].body["user"]) == ("estimated", "u")
+    assert "x-cameleer-dropped" not in response.headers

@@ -465,3 +465,12 @@ async def test_a_forged_or_damaged_token_is_harmless(sim, api):
         for each in ["", "é", token[:40], *(base64.urlsafe_b64encode(text).decode() for text in forged)]:
             response = await served.post("chat", messages=chat_history(call_id + MARK + each))
             assert response.status in (200, 400), each
+
+
+async def test_a_fallback_goes_without_only_what_it_refuses_and_the_client_hears_only_of_its_own(sim):
+    fallback = sim.endpoint("gemini", top_p=0.3, seed=4)
+    sim.script(Fault(500), Fault(400, "temperature is not supported"), "Hi")
+    async with gateway(m=sim.endpoint("anthropic", max_retries=0, fallback_models=fallback)) as served:
+        response = await served.post("chat", temperature=0.5)
+    assert response.headers["x-cameleer-dropped"] == "temperature"
+    assert sim.requests[-1].body["generationConfig"] == {"seed": 4}

@@ -315,6 +315,16 @@ async def test_bad_messages_are_a_400_that_names_them(sim, messages, complaint):
             "generationConfig/thinkingConfig",
             {"thinkingBudget": 2048},
         ),
+        *[
+            (
+                "gemini",
+                model,
+                {"reasoning_effort": "low", "max_tokens": 200},
+                "generationConfig/thinkingConfig/thinkingBudget",
+                least,
+            )
+            for model, least in (("gemini-2.5-pro", 128), ("gemini-2.5-flash-lite", 512))
+        ],
         (
             "ollama",
             "qwen3",
@@ -382,7 +392,7 @@ async def test_a_native_body_passes_through_or_is_translated_for_a_fallback(sim)
     model = Model(sim.endpoint("openai-chat", "llama"), max_retries=0, fallback_models=sim.endpoint("gemini"))
     sent = b'{"model":"alias","messages":[ {"role":"user","content":"Hi"} ],"new_field":1.10}'
     fields = msgspec.json.decode(sent, type=dict[str, msgspec.Raw])
-    request = NativeRequest("openai-chat", fields, lambda: Request([Message.user("Hi")]))
+    request = NativeRequest("openai-chat", fields, lambda _: Request([Message.user("Hi")]))
     texts = [(await model.pipeline.chat.open(request)).result.text for _ in range(2)]
     assert texts == ["Passed", "Translated"]
     assert sim.requests[0].raw == sent.replace(b"alias", b"llama")

@@ -186,7 +186,7 @@ async def test_a_late_system_message_leaves_the_prefix_alone(sim, api, field):
     [({"max_tokens": 5}, {}), ({}, {"issuers": ("anthropic",)}), ({}, {"call_ids": ("x" * 50,)})],
 )
 async def test_a_native_body_that_would_not_fit_is_translated(sim, options, facts):
-    native = NativeRequest("openai-chat", {}, lambda: Request([Message.user("Translated")]), **facts)
+    native = NativeRequest("openai-chat", {}, lambda _: Request([Message.user("Translated")]), **facts)
     await chat(sim, **options).pipeline.chat.open(native)
     assert b"Translated" in sim.requests[0].raw
 

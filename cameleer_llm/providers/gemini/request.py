@@ -22,8 +22,8 @@ from cameleer_llm.core.messages import (
 )
 from cameleer_llm.core.model_options import ModelOptions
 from cameleer_llm.core.request import ToolSpec, to_json
-from cameleer_llm.providers.claude import budget_for
 from cameleer_llm.providers.codec import Prompt, decode_json, present
+from cameleer_llm.providers.effort import budget_for
 from cameleer_llm.providers.media import Base64
 from cameleer_llm.providers.schemas import gemini_schema
 from cameleer_llm.providers.target import Target
@@ -90,7 +90,7 @@ def _thinking(options: ModelOptions, target: Target) -> Json:
     if effort == "none":
         effort, budget = None, 0
     elif effort and not budget and target.preset.thinking == "budget":
-        budget = budget_for(effort, options.max_tokens)
+        budget = budget_for(effort, options.max_tokens, target.preset.least_thinking)
     return present(
         thinkingLevel=None if effort is None or budget else "HIGH" if effort == "max" else effort.upper(),
         thinkingBudget=budget,

@@ -130,7 +130,7 @@ async def _count_tokens(catalog: Catalog, visit: Visit, body: bytes) -> None:
         if error.status in (400, 413):
             raise
     if counted is None:
-        counted = bounds_of(asked.request.translate()).likely_input_tokens
+        counted = bounds_of(asked.request.translate([])).likely_input_tokens
         headers.append((b"x-cameleer-usage", b"estimated"))
     await visit.reply(200, b'{"input_tokens":%d}' % counted, headers)
 

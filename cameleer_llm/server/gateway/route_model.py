@@ -44,7 +44,7 @@ class RouteModel:
 
 
 def exchange_asking(request: Request | NativeRequest) -> Exchange:
-    asked = request.translate() if isinstance(request, NativeRequest) else request
+    asked = request.translate(request.dropped) if isinstance(request, NativeRequest) else request
     if asked.tools or asked.builtin_tools or asked.output:
         raise invalid_request(
             "This model is a route, which has its own tools and form of answer. Send neither."

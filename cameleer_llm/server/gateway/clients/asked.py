@@ -53,10 +53,9 @@ class Asked(ABC):
             fields,
             translation.request,
             conversation=translation.conversation,
-            dropped=translation.dropped,
             stream=stream,
         )
-        self.dropped = translation.dropped
+        self.dropped = self.request.dropped
         """Once it has been translated: the fields that could not be carried, and were safe to go without."""
         self.survey(self.request, headers)
 

@@ -125,9 +125,9 @@ def without_refused_signatures(native: NativeRequest, refusal: ModelError) -> Na
     if refusal.kind != "invalid_request" or not _BAD_SIGNATURE.search(refusal.message):
         return None
 
-    def conversation() -> Request:
+    def conversation(dropped: list[str]) -> Request:
         native.drop("reasoning")
-        signed = (native.conversation or native.translate)()
+        signed = (native.conversation or native.translate)(dropped)
         return replace(signed, messages=[_unsigned(message) for message in signed.messages])
 
     return replace(native, issuers=(CARRIED,), conversation=conversation)

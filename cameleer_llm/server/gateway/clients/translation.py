@@ -33,7 +33,7 @@ class Translation(ABC):
     def __init__(self, fields: Mapping[str, msgspec.Raw], stream: bool) -> None:
         self._stream = stream
         self._fields = fields
-        self.dropped: list[str] = []
+        self._dropped: list[str] = []
 
     @abstractmethod
     def messages(self, body: Json) -> list[Message]: ...
@@ -49,15 +49,15 @@ class Translation(ABC):
     @abstractmethod
     def read_settings(self, body: Json, request: Request) -> None: ...
 
-    def conversation(self) -> Request:
-        body = self._body()
+    def conversation(self, dropped: list[str]) -> Request:
+        body, self._dropped = self._body(), dropped
         # The client's own cache markers are then the only ones, as when its bytes pass through.
         settings = {"prompt_caching": "off", "store": True}
         return Request(self.own_messages(body), self._tools(body)[0], settings=settings, stream=self._stream)
 
-    def request(self) -> Request:
+    def request(self, dropped: list[str]) -> Request:
         """Made anew each time: kept, it would be a third copy of the conversation for as long as a call takes."""
-        body = self._body()
+        body, self._dropped = self._body(), dropped
         request = Request(self.messages(body), stream=self._stream)
         request.tools, hosted = self._tools(body)
         for position, kind in hosted:
@@ -100,7 +100,7 @@ class Translation(ABC):
                 request.settings |= read_options(CallOptions, {option: value}, in_uri=False)
 
     def drop(self, name: str) -> None:
-        note_dropped(self.dropped, name)
+        note_dropped(self._dropped, name)
 
     def drop_others(self, value: Json, known: Container[str], path: str) -> None:
         for name in value:
