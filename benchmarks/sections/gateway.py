@@ -157,8 +157,8 @@ def everyone(*, but: Sequence[str] = ()) -> list[str]:
 
 
 def fastest(medians: Medians) -> float:
-    """Of the gateways that ran."""
-    return max(medians[name]["req/s"] for name in medians.keys() & GATEWAYS)
+    """Of the gateways that ran, which must include SMG."""
+    return max(medians[name]["req/s"] for name in {"SMG", *medians.keys() & GATEWAYS})
 
 
 HEADROOM = Target(

@@ -69,16 +69,17 @@ class PromptMaker:
         """
         if refusal.kind != "invalid_request" or refusal.status not in (400, 422):
             return None
-        given = [name for name in HINTS if settings.get(name) is not None]
+        named = hints_named_in(refusal)
+        clients = [name for name in HINTS if settings.get(name) is not None] if native else []
         if self._is_fallback:
             in_use = _hints_in(self._options(settings))
-            refused = [name for name in hints_named_in(refusal) if name in in_use] or in_use
+            refused = [name for name in named if name in in_use] or in_use
             plainer = settings | dict.fromkeys(refused)  # None also turns off the endpoint's own.
         else:
-            refused = [name for name in hints_named_in(refusal) if native and name in given]
+            refused = [name for name in named if name in clients]
             plainer = {name: value for name, value in settings.items() if name not in refused}
         for name in refused:
-            if native and name in given:
+            if native and name in clients:
                 native.drop(name)
         return plainer if refused else None
 

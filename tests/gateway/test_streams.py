@@ -8,6 +8,7 @@ import pytest
 from cameleer_llm import Model, ModelError
 from cameleer_llm.core.stream import ToolCallDelta, ToolCallStart
 from cameleer_llm.providers import anthropic, openai_chat, openai_responses
+from cameleer_llm.providers.relay import Relay
 from cameleer_llm.server.gateway.clients import writing
 from cameleer_llm.server.gateway.clients.chat import ChatAsked
 from cameleer_llm.testing import Answer, Fault, Simulator, Verbatim
@@ -230,6 +231,20 @@ def test_a_custom_tools_input_is_relayed_as_it_comes():
     delta = {"type": "response.custom_tool_call_input.delta", "output_index": 0, "delta": "*** Begin Patch"}
     relay.feed(f"event: {delta['type']}\ndata: {json.dumps(delta)}\n\n".encode())
     assert b"*** Begin Patch" in b"".join(frames.data for frames in relay.events)
+
+
+async def test_a_paced_stream_takes_the_quick_way_over_httpx_too(sim, monkeypatch):
+    said, taken = "word " * 10, []
+
+    def watched(self, write, data, pass_on=Relay.pass_on):
+        taken.append(pass_on(self, write, data))
+        return taken[-1]
+
+    monkeypatch.setattr(Relay, "pass_on", watched)
+    sim.default = Answer(said, chunk_delay=0.03)
+    async with gateway(m=sim.endpoint("openai-chat", http2=True)) as served:
+        turn = await served.sdks["chat"].ask("m", HI, True)
+    assert turn.text == said and any(taken)
 
 
 @every_format

@@ -81,7 +81,7 @@ class AiohttpTransport:
 
 
 class _OfferingReader(aiohttp.StreamReader):
-    """Offers a piece as it is parsed. Waking a task for it would be a third of the cost of relaying it."""
+    """Offers a piece as it is parsed. Waking a task for it would be a fifth of the cost of relaying it."""
 
     __slots__ = ()
     takers: ClassVar[dict[aiohttp.StreamReader, Callable[[bytes], bool]]] = {}

@@ -62,7 +62,9 @@ class _Response:
         self.at_end: Callable[[], bool] = lambda: False
 
     async def read_past(self, take: Callable[[bytes], bool]) -> bytes:
-        return await self.read()
+        while (data := await self.read()) and take(data):
+            pass
+        return data
 
     def unread(self) -> bytes:
         return b""

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from cameleer_llm.core.errors import ModelError
 from cameleer_llm.core.messages import Json, Message, Part, Reasoning, Text, ToolCall, ToolResult, Unknown
-from cameleer_llm.core.request import NativeRequest, Request
+from cameleer_llm.core.request import NativeRequest, Request, note_dropped
 from cameleer_llm.providers.foreign import veiled
 
 MARK = "__cml1_"
@@ -126,7 +126,7 @@ def without_refused_signatures(native: NativeRequest, refusal: ModelError) -> Na
         return None
 
     def conversation(dropped: list[str]) -> Request:
-        native.drop("reasoning")
+        note_dropped(dropped, "reasoning")
         signed = (native.conversation or native.translate)(dropped)
         return replace(signed, messages=[_unsigned(message) for message in signed.messages])
 
