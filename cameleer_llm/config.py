@@ -7,7 +7,7 @@ from typing import Annotated
 
 import msgspec
 
-from cameleer_llm.core.errors import ConfigError, suggest
+from cameleer_llm.core.errors import ConfigError, suggest, suggest_or
 from cameleer_llm.core.messages import Json
 from cameleer_llm.core.options import Secret
 from cameleer_llm.core.usage import Rates
@@ -93,11 +93,10 @@ def _check(tables: Json) -> None:
             raise ValueError(
                 f"'{name}' is under [models]. Move it to the top of the file, above every [table]."
             )
-        for field in _table(model).keys() - ModelGroup.__struct_fields__:
-            hint = suggest(field, ModelGroup.__struct_fields__)
-            if not hint.startswith("Did you mean"):
-                hint += f' If the name has a dot, it needs quotes: "{name}.{field}".'
-            raise ValueError(f"[models.{name}] has no '{field}'. {hint}")
+        fields = ModelGroup.__struct_fields__
+        for field in _table(model).keys() - fields:
+            advice = f'{suggest(field, fields)} If the name has a dot, it needs quotes: "{name}.{field}".'
+            raise ValueError(f"[models.{name}] has no '{field}'. {suggest_or(field, fields, advice)}")
         _check_type(f"models.{name}", model, str | ModelGroup)
 
 

@@ -120,6 +120,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(sorted(by_lower.values()))}." if by_lower else "There are none."
 
 
+def suggest_or(name: str, known: Iterable[str], advice: str) -> str:
+    """The nearest known name, or the advice where a list of them all would not help."""
+    nearest = suggest(name, known)
+    return nearest if nearest.startswith("Did you mean") else advice
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Wraps the import of an optional library, so that its absence says how to install it."""

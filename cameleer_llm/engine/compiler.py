@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, Self
 
 from msgspec import structs
 
-from cameleer_llm.core.errors import ConfigError
+from cameleer_llm.core.errors import ConfigError, suggest_or
 from cameleer_llm.core.options import Options, plain_name
 from cameleer_llm.core.uri import parse_uri
 from cameleer_llm.engine import languages
 from cameleer_llm.engine.dsl.files import read_resource
 from cameleer_llm.engine.dsl.nodes import Node, OptionsT
-from cameleer_llm.engine.dsl.problems import Place, Problems, suggest_or
+from cameleer_llm.engine.dsl.problems import Place, Problems
 from cameleer_llm.engine.dsl.spellings import attach_clauses, flatten
 from cameleer_llm.engine.endpoints import Endpoint, Target
 from cameleer_llm.engine.errors import JAVA_NAMES, Kind, kind_named

@@ -1,11 +1,11 @@
 """The mistakes in route files, each with its file and line."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from cameleer_llm.core.errors import ConfigError, suggest
+from cameleer_llm.core.errors import ConfigError
 
 
 class Place(NamedTuple):
@@ -52,9 +52,3 @@ class Problems:
     def raise_any(self) -> None:
         if self._found:
             raise LoadError(sorted(self._found.values(), key=lambda problem: problem.place))
-
-
-def suggest_or(name: str, known: Iterable[str], advice: str) -> str:
-    """The nearest known name, or the advice where a list of them all would not help."""
-    nearest = suggest(name, known)
-    return nearest if nearest.startswith("Did you mean") else advice

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from cameleer_llm.core.errors import ConfigError, suggest
+from cameleer_llm.core.errors import ConfigError, suggest, suggest_or
 from cameleer_llm.core.options import declared, plain_name, read_options
 from cameleer_llm.engine.dsl.files import read_text
 from cameleer_llm.engine.dsl.json_text import ends_in_string
 from cameleer_llm.engine.dsl.nodes import Node, OptionsT
-from cameleer_llm.engine.dsl.problems import Place, Problem, Problems, suggest_or
+from cameleer_llm.engine.dsl.problems import Place, Problem, Problems
 from cameleer_llm.engine.settings import SETTINGS
 
 MAX_NESTING = 16
